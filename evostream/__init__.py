@@ -1,0 +1,1 @@
+"""Stream clustering and anomaly detection with evolving Gaussians."""

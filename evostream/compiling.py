@@ -1,0 +1,37 @@
+"""The one decorator that every compiled kernel uses."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Sums may be reordered and fused, which lets loops vectorise. NaN and infinity keep their meaning.
+FAST_MATH = {"reassoc", "contract", "nsz"}
+
+
+@functools.cache
+def _fingerprint(folder: Path) -> str:
+    sources = b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))
+    return hashlib.sha256(sources).hexdigest()[:12]
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function with Numba: serial, free of the GIL, and cached on disk where possible.
+
+    A kernel may use kernels and constants from any file of its own folder, and from no other.
+    """
+    # Numba's cache notices a change in the function's own file only, so an upgrade that changed a
+    # callee would load stale code. It names its files after the function, hence the suffix.
+    function.__qualname__ += "_" + _fingerprint(Path(function.__code__.co_filename).parent)
+    compile_with = functools.partial(numba.njit, nogil=True, fastmath=FAST_MATH, error_model="numpy")
+    try:
+        return cast(Function, compile_with(cache=True)(function))
+    except RuntimeError:  # no folder is writable
+        return cast(Function, compile_with(cache=False)(function))
