@@ -1,0 +1,74 @@
+"""The choice between CPU and GPU."""
+
+from __future__ import annotations
+
+import functools
+
+from evostream.gaussian.backend import Array, Gaussians, on_gpu, to_host
+from evostream.gaussian.cpu import CpuGaussians
+
+DEVICES = ("auto", "cpu", "gpu")
+# Each thread block holds one pair's matrix, and the kernels are laid out for no more than this.
+GPU_MAX_FULL_FEATURES = 256
+# "auto" turns to the GPU for work that would take one CPU thread about this long. A prototype of the
+# kernels broke even near 0.2 ms on an H100. The margin pays for the copies of a merge round, and for
+# cards with slow float64.
+GPU_WORTH_NANOSECONDS = 2e6
+
+
+def check_device(device: str) -> None:
+    """Raise unless `device` is a known name and, for "gpu", one can be used."""
+    if device not in DEVICES:
+        raise ValueError(f"device must be 'auto', 'cpu' or 'gpu', not {device!r}.")
+    if device == "gpu" and (missing := missing_for_gpu()):
+        raise RuntimeError(f"device='gpu' cannot be used: {missing} Or use device='auto' or 'cpu'.")
+
+
+@functools.cache
+def missing_for_gpu() -> str | None:
+    """What stands in the way of using a GPU, or None. This imports CuPy, which takes a while."""
+    try:
+        import cupy
+    except ImportError as error:
+        if error.name == "cupy":
+            return "CuPy is not installed. Install it with: pip install 'evostream[gpu]'."
+        return f"CuPy is installed but cannot be imported ({error}). Check that it matches your CUDA version."
+    try:
+        if cupy.cuda.runtime.getDeviceCount() == 0:
+            return "CuPy finds no CUDA device. Check CUDA_VISIBLE_DEVICES."
+    except RuntimeError as error:
+        return f"CuPy finds no NVIDIA GPU with a working driver ({error}). Check that nvidia-smi lists one."
+    try:
+        cupy.cuda.nvrtc.getVersion()
+    except (ImportError, OSError, RuntimeError) as error:
+        return f"CuPy cannot load NVRTC, the CUDA compiler ({error}). Install the CUDA toolkit."
+    return None
+
+
+def cpu_nanoseconds(pairs: int, d: int, diagonal: bool) -> float:
+    """Roughly how long one thread takes over that many pairs; fitted to `benchmarks/overlap.py`."""
+    return pairs * (20 + d / 2 if diagonal else 8 + d * d / 4 + d**3 / 200)
+
+
+def place(counts: Array, means: Array, covariances: Array, device: str, pairs: int) -> Gaussians:
+    """Put the Gaussians on the device that is to compare `pairs` pairs of them."""
+    d, diagonal = means.shape[1], covariances.ndim == 2
+    fits = diagonal or d <= GPU_MAX_FULL_FEATURES
+    if device == "auto":
+        use_gpu = fits and (
+            on_gpu(means)
+            or (cpu_nanoseconds(pairs, d, diagonal) > GPU_WORTH_NANOSECONDS and not missing_for_gpu())
+        )
+    else:
+        check_device(device)
+        use_gpu = device == "gpu"
+    if not use_gpu or len(counts) == 0:
+        return CpuGaussians(to_host(counts), to_host(means), to_host(covariances))
+    if not fits:
+        raise ValueError(
+            f"The GPU takes full covariances of up to {GPU_MAX_FULL_FEATURES} features, not {d}. "
+            "Use diagonal covariances, or device='cpu'."
+        )
+    from evostream.gaussian.gpu import GpuGaussians
+
+    return GpuGaussians(counts, means, covariances)

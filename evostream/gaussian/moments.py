@@ -1,0 +1,152 @@
+"""Exact merging of Gaussians: eq. 12 of the paper."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from evostream.compiling import kernel
+from evostream.gaussian.backend import Array, beside, on_gpu, to_host
+from evostream.gaussian.checks import as_arrays, explain_malformed, find_malformed
+
+
+class Moments(NamedTuple):
+    """One Gaussian. The covariance has the divisor count − 1."""
+
+    count: float  # type: ignore[assignment]  # hides tuple.count
+    mean: Array
+    covariance: Array
+
+
+def merge_moments(counts: ArrayLike, means: ArrayLike, covariances: ArrayLike) -> Moments:
+    """Merge Gaussians into the one that all their samples together would give.
+
+    Parameters
+    ----------
+    counts
+        The number of samples in each Gaussian, shape (c,). Each must be at least 1.
+    means
+        Shape (c, d).
+    covariances
+        Sample covariances, shape (c, d, d), or their diagonals, shape (c, d). They may be singular.
+        That of a single sample is ignored, so it may be NaN.
+
+    Returns
+    -------
+    The count, mean and sample covariance. The covariance is zero if the count is 1.
+
+    Examples
+    --------
+    The samples 0, 2 and 7:
+
+    >>> merge_moments([2, 1], [[1.0], [7.0]], [[2.0], [0.0]])
+    Moments(count=3.0, mean=array([3.]), covariance=array([13.]))
+
+    """
+    sizes, centres, spreads = as_arrays(counts, means, covariances)
+    if len(sizes) == 0:
+        raise ValueError("There are no Gaussians to merge.")
+    spreads = np.where(_per_gaussian(sizes, spreads) == 1, 0.0, spreads)
+    unfit = to_host(find_malformed(sizes, centres, spreads) | (sizes < 1))
+    if unfit.any():
+        index = int(unfit.argmax())
+        count = float(sizes[index])
+        reason = explain_malformed(count, to_host(centres[index]), to_host(spreads[index]))
+        raise ValueError(f"Gaussian {index}: {reason or f'its count is {count:g}, but must be at least 1.'}")
+    merged = merge_groups(sizes, centres, spreads, np.zeros(len(sizes), np.int64), 1)
+    return Moments(float(merged[0][0]), merged[1][0], merged[2][0])
+
+
+def merge_groups(
+    counts: Array, means: Array, covariances: Array, groups: np.ndarray, n_groups: int
+) -> tuple[Array, Array, Array]:
+    """`pool` for counts and sample covariances, on the device where they are."""
+    scatters = covariances * _per_gaussian(counts - 1, covariances)
+    if on_gpu(counts) and n_groups:
+        from evostream.gaussian.gpu import pool_on_gpu
+
+        counts, means, scatters = pool_on_gpu(counts, means, scatters, groups, n_groups)
+    else:
+        pooled = pool(to_host(counts), to_host(means), to_host(scatters), groups, n_groups)
+        counts, means, scatters = (beside(counts, part) for part in pooled)
+    return counts, means, scatters / _per_gaussian(np.where(counts > 1, counts - 1, 1.0), scatters)
+
+
+def _per_gaussian(values: Array, covariances: Array) -> Array:
+    return values.reshape((len(values),) + (1,) * (covariances.ndim - 1))
+
+
+def pool(
+    weights: np.ndarray, means: np.ndarray, scatters: np.ndarray, groups: np.ndarray, n_groups: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The weight, mean and scatter of every group at once. Nothing is checked.
+
+    A scatter is the weighted sum of squared deviations, shape (c, d, d) or diagonal (c, d). Members of
+    group -1 are left out, and a group with no weight gets zeros.
+    """
+    d, entries = means.shape[1], math.prod(scatters.shape[1:])
+    total, centre, scatter = np.zeros(n_groups), np.zeros((n_groups, d)), np.zeros((n_groups, entries))
+    _pool(
+        np.ascontiguousarray(weights),
+        np.ascontiguousarray(means),
+        np.ascontiguousarray(scatters).reshape(len(weights), entries),
+        np.ascontiguousarray(groups, np.int64),
+        np.zeros((n_groups + 1, d)),
+        total,
+        centre,
+        scatter,
+    )
+    return total, centre, scatter.reshape((n_groups, *scatters.shape[1:]))
+
+
+@kernel
+def _pool(
+    weights: np.ndarray,
+    means: np.ndarray,
+    scatters: np.ndarray,
+    groups: np.ndarray,
+    shifts: np.ndarray,
+    total: np.ndarray,
+    centre: np.ndarray,
+    scatter: np.ndarray,
+) -> None:
+    """Add the members one at a time by eq. 10. Scatters are flat; the last row of `shifts` is scratch.
+
+    A group's mean is held as a shift from its first member's: far from the origin the mean itself
+    rounds by enough to spoil the deviations from it.
+    """
+    d, gap = means.shape[1], len(total)
+    for member in range(len(groups)):
+        group, weight = groups[member], weights[member]
+        if group < 0 or weight == 0:
+            continue
+        before = total[group]
+        total[group] = before + weight
+        share = weight / total[group]
+        for k in range(d):
+            if before == 0:
+                centre[group, k] = means[member, k]
+            shifts[gap, k] = means[member, k] - centre[group, k]
+        # Loops apart, so that fast-math cannot reorder the two subtractions.
+        for k in range(d):
+            shifts[gap, k] -= shifts[group, k]
+            shifts[group, k] += share * shifts[gap, k]
+        if scatters.shape[1] == d:
+            for k in range(d):
+                scatter[group, k] += scatters[member, k] + before * share * shifts[gap, k] * shifts[gap, k]
+            continue
+        # Scaling both factors alike keeps the result exactly symmetric.
+        root = math.sqrt(before * share)
+        for k in range(d):
+            shifts[gap, k] *= root
+        for row in range(d):
+            along = shifts[gap, row]
+            for column in range(d):
+                at = np.uintp(row * d + column)
+                scatter[group, at] += scatters[member, at] + along * shifts[gap, column]
+    for group in range(len(total)):
+        for k in range(d):
+            centre[group, k] += shifts[group, k]
