@@ -24,9 +24,9 @@ class Comparison(NamedTuple):
 
 
 class Gaussians(ABC):
-    """Gaussians on one device: C-contiguous float64 counts (c,), means (c, d), covariances (c, d, d) or (c, d).
+    """Gaussians on one device: counts (c,), means (c, d), and covariances (c, d, d) or (c, d), in float64.
 
-    Pairs are given as two int64 arrays of the same length, on that device.
+    Pairs are given as two C-contiguous int64 arrays of the same length, on that device.
     """
 
     xp: Any  # numpy or cupy

@@ -54,7 +54,7 @@ def _explain_unreadable(name: str, values: Any) -> str:
         except (TypeError, ValueError):
             return f"Gaussian {index}: its entry in {name} is not an array of numbers."
         if shape != (expected := np.shape(values[0])):
-            return f"Gaussian {index}: its entry in {name} has shape {shape}, but that of Gaussian 0 has {expected}."
+            return f"Gaussian {index}: its entry in {name} has shape {shape}, but the first has {expected}."
     return f"{name} must be an array of numbers."
 
 

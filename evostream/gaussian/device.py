@@ -6,10 +6,10 @@ import functools
 
 from evostream.gaussian.backend import Array, Gaussians, on_gpu, to_host
 from evostream.gaussian.cpu import CpuGaussians
+from evostream.gaussian.cuda_source import MAX_FULL_FEATURES
+from evostream.gaussian.gpu import GpuGaussians
 
 DEVICES = ("auto", "cpu", "gpu")
-# Each thread block holds one pair's matrix, and the kernels are laid out for no more than this.
-GPU_MAX_FULL_FEATURES = 256
 # "auto" turns to the GPU for work that would take one CPU thread about this long. A prototype of the
 # kernels broke even near 0.2 ms on an H100. The margin pays for the copies of a merge round, and for
 # cards with slow float64.
@@ -53,7 +53,7 @@ def cpu_nanoseconds(pairs: int, d: int, diagonal: bool) -> float:
 def place(counts: Array, means: Array, covariances: Array, device: str, pairs: int) -> Gaussians:
     """Put the Gaussians on the device that is to compare `pairs` pairs of them."""
     d, diagonal = means.shape[1], covariances.ndim == 2
-    fits = diagonal or d <= GPU_MAX_FULL_FEATURES
+    fits = diagonal or d <= MAX_FULL_FEATURES
     if device == "auto":
         use_gpu = fits and (
             on_gpu(means)
@@ -62,13 +62,15 @@ def place(counts: Array, means: Array, covariances: Array, device: str, pairs: i
     else:
         check_device(device)
         use_gpu = device == "gpu"
-    if not use_gpu or len(counts) == 0:
-        return CpuGaussians(to_host(counts), to_host(means), to_host(covariances))
-    if not fits:
+    if use_gpu and not fits:
         raise ValueError(
-            f"The GPU takes full covariances of up to {GPU_MAX_FULL_FEATURES} features, not {d}. "
+            f"The GPU takes full covariances of up to {MAX_FULL_FEATURES} features, not {d}. "
             "Use diagonal covariances, or device='cpu'."
         )
-    from evostream.gaussian.gpu import GpuGaussians
-
-    return GpuGaussians(counts, means, covariances)
+    if use_gpu and len(counts):
+        try:
+            return GpuGaussians(counts, means, covariances)
+        except MemoryError:  # the Gaussians themselves do not fit on the card
+            if device == "gpu":
+                raise
+    return CpuGaussians(to_host(counts), to_host(means), to_host(covariances))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from evostream.gaussian.backend import Array, beside
+from evostream.gaussian.backend import Array, Gaussians, beside, on_gpu
 from evostream.gaussian.checks import as_arrays, require_measurable
 from evostream.gaussian.device import place
 from evostream.gaussian.measures import check_measure, egauss_from_overlap, pair_measure
@@ -54,14 +55,29 @@ def overlap_matrix(
     c = len(arrays[0])
     gaussians = place(*arrays, device, pairs=c * (c + 1) // 2)
     require_measurable(gaussians)
+    try:
+        return beside(arrays[0], _measure_all(gaussians, measure))
+    except MemoryError:
+        if gaussians.xp is np or on_gpu(arrays[0]):
+            raise
+    # The card cannot hold the whole matrix, so it hands over one chunk at a time.
+    return _fill_in_chunks(np.empty((c, c)), gaussians, measure)
+
+
+def _measure_all(gaussians: Gaussians, measure: str) -> Array:
     if measure == "overlap":
-        matrix = gaussians.overlap_matrix()
-    elif measure == "overlap_hadamard":
-        matrix = gaussians.diagonal_part().overlap_matrix()
-    elif measure == "egauss":
-        matrix = egauss_from_overlap(gaussians.overlap_matrix())
-    else:
-        matrix, between = gaussians.xp.empty((c, c)), pair_measure(gaussians, measure)
-        for first, second in gaussians.all_pairs(with_self=True):
-            matrix[first, second] = matrix[second, first] = between(first, second)
-    return beside(arrays[0], matrix)
+        return gaussians.overlap_matrix()
+    if measure == "overlap_hadamard":
+        return gaussians.diagonal_part().overlap_matrix()
+    if measure == "egauss":
+        return egauss_from_overlap(gaussians.overlap_matrix())
+    c = len(gaussians.counts)
+    return _fill_in_chunks(gaussians.xp.empty((c, c)), gaussians, measure)
+
+
+def _fill_in_chunks(matrix: Array, gaussians: Gaussians, measure: str) -> Array:
+    between = pair_measure(gaussians, measure)
+    for pairs in gaussians.all_pairs(with_self=True):
+        first, second, values = (beside(matrix, part) for part in (*pairs, between(*pairs)))
+        matrix[first, second] = matrix[second, first] = values
+    return matrix

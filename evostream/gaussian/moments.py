@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from evostream.compiling import kernel
 from evostream.gaussian.backend import Array, beside, on_gpu, to_host
 from evostream.gaussian.checks import as_arrays, explain_malformed, find_malformed
+from evostream.gaussian.gpu import pool_on_gpu
 
 
 class Moments(NamedTuple):
@@ -66,8 +67,6 @@ def merge_groups(
     """`pool` for counts and sample covariances, on the device where they are."""
     scatters = covariances * _per_gaussian(counts - 1, covariances)
     if on_gpu(counts) and n_groups:
-        from evostream.gaussian.gpu import pool_on_gpu
-
         counts, means, scatters = pool_on_gpu(counts, means, scatters, groups, n_groups)
     else:
         pooled = pool(to_host(counts), to_host(means), to_host(scatters), groups, n_groups)

@@ -1,0 +1,140 @@
+"""What only the GPU has. The other files also run on it, through the `device` fixture."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from evostream.gaussian import merge_moments, merge_overlapping, overlap_matrix
+from evostream.gaussian.cuda_source import layout_for, pairs_source, pool_source
+from evostream.gaussian.device import check_device
+from evostream.gaussian.measures import MEASURES
+from evostream.gaussian.merge_pass import find_edges
+
+from . import emulated_cupy, naive, nvrtc
+
+
+@pytest.mark.parametrize(("c", "d"), [(5, 1), (35, 8), (10, 9), (10, 32), (3, 61), (5, 100), (2, 256)])
+def test_every_layout_matches_the_oracle(cupy, c, d):
+    gaussians = naive.random_gaussians(c, d, spread=d**-0.5)
+    assert_allclose(overlap_matrix(*gaussians, device="gpu"), naive.matrix("overlap", *gaussians), atol=1e-10)
+    found = find_edges(*gaussians, measure="overlap", threshold=np.inf, guard=0.7, device="gpu")
+    assert_allclose(np.column_stack(found), naive.edges("overlap", np.inf, 0.7, *gaussians), rtol=1e-9)
+
+
+@pytest.mark.parametrize("d", [9, 100])
+def test_a_whole_team_learns_of_one_bad_entry(cupy, d):
+    gaussians = naive.random_gaussians(3, d)
+    gaussians[2][1, 2, d - 1] += 1
+    with pytest.raises(ValueError, match="Gaussian 1: its covariance is not symmetric"):
+        overlap_matrix(*gaussians, device="gpu")
+
+
+@pytest.mark.parametrize("device", ["auto", "cpu"])
+@pytest.mark.parametrize("diagonal", [False, True], ids=["full", "diagonal"])
+def test_device_arrays_come_back_as_device_arrays(cupy, device, diagonal):
+    gaussians = naive.random_gaussians(9, 3, diagonal=diagonal, spread=2)
+    resident = [cupy.asarray(part) for part in gaussians]
+    found = [overlap_matrix(*resident, measure, device) for measure in MEASURES]
+    found += [*merge_overlapping(*resident, device=device), *merge_moments(*resident)[1:]]
+    expected = [naive.matrix(measure, *gaussians) for measure in MEASURES]
+    expected += [*merge_overlapping(*gaussians, device="cpu"), *naive.merge(*gaussians)[1:]]
+    for array, wanted in zip(found, expected, strict=True):
+        assert isinstance(array, cupy.ndarray)
+        assert_allclose(array.get(), wanted, rtol=1e-10, atol=1e-10)
+
+
+def test_only_flags_and_edges_leave_the_device(emulated_gpu, monkeypatch):
+    copied = []
+    monkeypatch.setattr(
+        emulated_gpu.ndarray, "get", lambda array: copied.append(array.size) or np.array(array)
+    )
+    gaussians = naive.random_gaussians(30, 3, spread=6)
+    merge_overlapping(*map(emulated_gpu.asarray, gaussians))
+    assert copied == [30] + 4 * [len(naive.edges("overlap", 1.5, 36, *gaussians))]
+
+
+def test_a_matrix_too_large_for_the_card_comes_back_in_chunks(emulated_gpu):
+    gaussians = naive.random_gaussians(40, 3)
+    emulated_gpu.free_bytes = 8 * 40 * 40 - 1
+    assert_allclose(overlap_matrix(*gaussians, device="gpu"), naive.matrix("overlap", *gaussians), atol=1e-10)
+    assert emulated_gpu.launches.count("compare") > 1
+
+
+def test_auto_takes_the_gpu_for_large_work_that_fits(emulated_gpu, monkeypatch):
+    gaussians = naive.random_gaussians(9, 3)
+    overlap_matrix(*gaussians)
+    assert not emulated_gpu.launches
+    monkeypatch.setattr("evostream.gaussian.device.GPU_WORTH_NANOSECONDS", 100)
+    expected = overlap_matrix(*gaussians)
+    assert emulated_gpu.launches == ["prepare", "overlap_matrix"]
+    emulated_gpu.free_bytes = 100
+    assert_allclose(overlap_matrix(*gaussians), expected, atol=1e-12)
+    assert len(emulated_gpu.launches) == 2
+
+
+def test_past_256_features_auto_takes_the_cpu_and_gpu_refuses(cupy):
+    gaussians = naive.random_gaussians(2, 257)
+    found = overlap_matrix(*map(cupy.asarray, gaussians))
+    assert_allclose(found.get(), naive.matrix("overlap", *gaussians), atol=1e-10)
+    with pytest.raises(ValueError, match="up to 256 features, not 257"):
+        overlap_matrix(*gaussians, device="gpu")
+
+
+def test_without_cupy_gpu_says_what_to_install_and_auto_carries_on(replace_cupy):
+    replace_cupy(None)
+    gaussians = naive.random_gaussians(800, 2)
+    with pytest.raises(RuntimeError, match=r"CuPy is not installed.*evostream\[gpu\]"):
+        overlap_matrix(*gaussians, device="gpu")
+    assert_allclose(overlap_matrix(*gaussians), overlap_matrix(*gaussians, device="cpu"))
+
+
+@pytest.mark.parametrize(
+    ("library", "probe", "message"),
+    [("runtime", "getDeviceCount", "working driver"), ("nvrtc", "getVersion", "cannot load NVRTC")],
+)
+def test_gpu_names_the_missing_part_of_cuda(replace_cupy, library, probe, message):
+    def fail():
+        raise RuntimeError("its own words")
+
+    setattr(getattr(replace_cupy(emulated_cupy.make_module()).cuda, library), probe, fail)
+    with pytest.raises(RuntimeError, match=f"{message}.*its own words"):
+        check_device("gpu")
+
+
+def test_small_work_imports_neither_cupy_nor_networkx():
+    script = """
+import sys
+
+class Spy:
+    def find_spec(self, name, *_):
+        assert name not in ("cupy", "networkx"), name
+
+sys.meta_path.insert(0, Spy())
+from evostream.gaussian import merge_overlapping
+assert len(merge_overlapping([9, 9], [[0], [1]], [[[1]], [[1]]]).counts) == 1
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(
+    ("source", "architecture"),
+    [
+        pytest.param(pairs_source(layout_for(4, False)), "sm_52", id="a thread a pair, on Maxwell"),
+        pytest.param(pairs_source(layout_for(12, False)), "sm_75", id="a team within a warp, on Turing"),
+        pytest.param(pairs_source(layout_for(100, False)), "sm_90", id="a block a pair, on Hopper"),
+        pytest.param(pairs_source(layout_for(2, True)), "sm_80", id="few diagonal features, on Ampere"),
+        pytest.param(
+            pairs_source(layout_for(999, True)), "sm_120", id="many diagonal features, on Blackwell"
+        ),
+        pytest.param(pool_source(), "sm_90", id="pool"),
+    ],
+)
+def test_nvrtc_compiles_the_kernels_and_keeps_their_matrices_in_registers(source, architecture):
+    library = nvrtc.load()
+    if library is None:
+        pytest.skip("NVRTC is missing: install nvidia-cuda-nvrtc-cu12")
+    log = nvrtc.compile_for(library, source, architecture)
+    assert log.count(" 0 bytes stack frame") == log.count("bytes stack frame") > 0, log
