@@ -1,0 +1,14 @@
+"""The sizes past which evostream refuses at once, rather than run out of memory or time."""
+
+# Each cell keeps several numbers for each feature. At this many, the default cells take about 500 MB.
+MAX_FEATURES = 20_000
+# A full covariance takes d² numbers a cell and d³ steps a comparison.
+MAX_FULL_FEATURES = 256
+# Finding each cell's neighbours takes a table of all pairs, 128 MB at this size.
+MAX_CELLS = 4096
+# Fewer cannot tell a few clusters from their stray samples.
+MIN_CELLS = 16
+# The numbers in all cells' scatters together, which take 1 GB. A pass needs a few copies.
+MAX_SCATTER_ENTRIES = 2**27
+# Squares of values, summed over any stream, must stay within the range of a double.
+MAX_MAGNITUDE = 1e100
