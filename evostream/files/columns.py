@@ -1,0 +1,168 @@
+"""Which columns of a table are features, and why the others are not."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Hashable, Sequence
+
+from evostream.files.errors import InputError, UsageError, listed, quoted, suggestion
+from evostream.files.options import TableOptions
+from evostream.files.table import Table
+from evostream.limits import MAX_FEATURES
+
+# Numbers under these names do not measure anything. "response_time" and "t" might, so they are not here.
+TELLING_NAMES = {
+    "named like an id": re.compile(r"(.*_)?(id|uuid)|id_.*|index|idx|row|seq|unnamed_\d+|index_level_\d+"),
+    "named like a time": re.compile(r"(.*_)?(timestamp|datetime|date|ts)|time|epoch|unix_?time|.*ed_at"),
+    "named like a label": re.compile(r"label|class"),
+}
+NO_VALUES = "no values"
+
+
+def tidy_name(name: str) -> str:
+    return unicodedata.normalize("NFC", " ".join(name.split()))
+
+
+def _words(name: str) -> str:
+    return "_".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()))
+
+
+class ColumnChoice:
+    """The role of each column, decided as the rows arrive.
+
+    A column that nobody names is a feature if either of its first two values is a number.
+    `known` are the features of a model that has already learned.
+    """
+
+    def __init__(self, table: Table, options: TableOptions, known: Sequence[Hashable] = ()) -> None:
+        self.names: list[str] = []
+        self.features: dict[Hashable, int] = {}  # the model's name for it -> column
+        self.roles: dict[str, int] = {}  # option -> column
+        self.undecided: list[int] = []
+        self._reasons: dict[int, str] = {}
+        self._first_text: dict[int, tuple[int, str]] = {}
+        self._name_counts: Counter[str] = Counter()
+        self._table = table
+        self._options = options
+        self._known = {str(feature): feature for feature in known}
+
+        roles = options.model_dump(include={"time", "weight", "cluster_label", "anomaly_label"})
+        self._wanted = [(option, name) for option, name in roles.items() if name is not None]
+        self._wanted += [("features", name) for name in options.features or ()]
+        self._wanted += [("ignore", name) for name in options.ignore]
+        if table.names is not None:
+            self.meet(table.names)
+            self.require_named_columns()
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        """The reason for each column that is no feature."""
+        return {self.names[column]: reason for column, reason in sorted(self._reasons.items())}
+
+    @property
+    def absent(self) -> list[str]:
+        """The features of the model that the table has not shown."""
+        return [name for name, feature in self._known.items() if feature not in self.features]
+
+    def require_named_columns(self) -> None:
+        for option, name in self._wanted:
+            raise UsageError(
+                f"{self._table.name} has no column {name!r}, which --{option.replace('_', '-')} names. "
+                + suggestion(name, self.names)
+            )
+
+    def meet(self, names: Sequence[str]) -> None:
+        """Take in the columns that are new, and decide what their names alone can."""
+        first = len(self.names)
+        if len(names) == first:
+            return
+        for name in map(tidy_name, names[first:]):
+            self._name_counts[name] += 1
+            repeat = self._name_counts[name]
+            label = name if repeat == 1 else f"{name} ({repeat})"
+            self.names.append(label if name else f"column_{len(self.names) + 1}")
+        named, known = self._match(first)
+        for column in range(first, len(names)):
+            option = named.get(column)
+            if option not in (None, "features", "ignore"):
+                self.roles[str(option)] = column
+                self._reasons[column] = f"the {str(option).replace('_', ' ')}"
+            elif option == "ignore":
+                self._reasons[column] = "ignored"
+            elif option == "features" or (column in known and self._options.features is None):
+                self._add(column, known.get(column))
+            elif reason := self._reason_in_name(names[column]):
+                self._reasons[column] = reason
+            else:
+                self._reasons[column] = NO_VALUES
+                self.undecided.append(column)
+
+    def observe(
+        self, column: int, line: int, text: str, is_number: bool, is_first: bool
+    ) -> tuple[int, str] | None:
+        """Learn from a value of an undecided column.
+
+        If that makes it a feature after a first value that was text, returns that line and text.
+        """
+        earlier = self._first_text.pop(column, None)
+        if not is_number and earlier is None:
+            self._first_text[column] = line, text
+            self._reasons[column] = f"text such as {quoted(text)}"
+            return None
+        self.undecided.remove(column)
+        if not is_number:
+            return None
+        if self._known and is_first:
+            # The model's first run saw this column too, and was told to do without it.
+            self._reasons[column] = "not in the saved model"
+            return None
+        self._add(column)
+        return earlier
+
+    def require_features(self) -> None:
+        if self.features:
+            return
+        reasons = listed(f"{name} ({reason})" for name, reason in self.left_out.items())
+        model = f" The saved model's features are {listed(self._known)}." if self._known else ""
+        raise InputError(
+            f"{self._table.name} has no numeric column to use. Left out: {reasons or 'none'}.{model} "
+            "Name the columns with --features, or check --delimiter and --decimal."
+        )
+
+    def _match(self, first: int) -> tuple[dict[int, str], dict[int, Hashable]]:
+        """Which of the new columns the options name, and which the model knows."""
+        exact = {name: column for column, name in enumerate(self.names[first:], first)}
+        folded = Counter(name.casefold() for name in exact)
+        loose = {name.casefold(): column for name, column in exact.items() if folded[name.casefold()] == 1}
+
+        def find(name: str) -> int | None:
+            return exact.get(tidy_name(name), loose.get(tidy_name(name).casefold()))
+
+        named: dict[int, str] = {}
+        for option, name in self._wanted:
+            column = find(name)
+            if column is not None and named.setdefault(column, option) != option:
+                raise UsageError(f"Column {name!r} is named by both {named[column]} and {option}. Keep one.")
+        self._wanted = [(option, name) for option, name in self._wanted if find(name) is None]
+        known = {column: self._known[name] for name in self.absent if (column := find(name)) is not None}
+        return named, known
+
+    def _reason_in_name(self, name: str) -> str | None:
+        if self._options.features is not None:
+            return "not in --features"
+        if not name.strip():
+            return "no name"
+        return next(
+            (reason for reason, names in TELLING_NAMES.items() if names.fullmatch(_words(name))), None
+        )
+
+    def _add(self, column: int, feature: Hashable | None = None) -> None:
+        if len(self.features) == MAX_FEATURES:
+            raise InputError(
+                f"{self._table.name} has more than the limit of {MAX_FEATURES:,} features. "
+                "Choose fewer with --features or --ignore."
+            )
+        self._reasons.pop(column, None)
+        self.features[self.names[column] if feature is None else feature] = column

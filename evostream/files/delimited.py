@@ -1,0 +1,103 @@
+"""Reading CSV and TSV.
+
+Block readers wait for a full block and cannot give a bad row back as it came, so rows are split here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from evostream.files.errors import InputError
+from evostream.files.fields import MAX_ROW_LINES, join_fields, peek_row, split_fields, used_width
+from evostream.files.header import MAX_LINES_ABOVE_DATA, Header, count_names, take_header
+from evostream.files.lines import Lines
+from evostream.files.options import TableOptions
+from evostream.files.table import BATCH_CELLS, Rows, Table
+
+
+def read_delimited(lines: Lines, options: TableOptions) -> Table:
+    header = take_header(lines, options)
+    is_guessed = options.header_line is None and options.names is None
+    return Table(
+        name=lines.name,
+        format="tsv" if header.delimiter == "\t" else "csv",
+        batches=_batches(lines, header, is_guessed),
+        names=tuple(header.names),
+        delimiter=header.delimiter,
+        header=header.text,
+        notes=[f"Taking line {header.line} as the header."] if is_guessed and header.line > 1 else [],
+    )
+
+
+def _batches(lines: Lines, header: Header, is_guessed: bool) -> Iterator[Rows]:
+    delimiter, width = header.delimiter, len(header.names)
+    padding = f'{delimiter} \t"'
+    named = used_width(header.names)
+    last_doubted_line = MAX_LINES_ABOVE_DATA if is_guessed and _may_be_export_details(lines, header) else 0
+    while lines.peek() is not None:
+        cells: list[str] = []
+        texts: list[str] = []
+        numbers: list[int] = []
+        faults: dict[int, str] = {}
+        while lines.waiting and len(cells) < BATCH_CELLS:
+            number, text = lines.number, lines.waiting[0]
+            fields = split_fields(text, delimiter)
+            if fields is not None and not text.strip(padding):
+                lines.take()
+                continue
+            is_better_header = number <= last_doubted_line and count_names(fields or []) > named
+            if texts and (is_better_header or (fields is None and len(lines.waiting) < MAX_ROW_LINES)):
+                break  # this row will fail or may wait for more lines, so answer those before it first
+            if is_better_header:
+                raise InputError(
+                    f"{lines.name}, line {number}: this looks more like the header than line {header.line}. "
+                    "Give the header's line with --header-line."
+                )
+            if fields is not None and len(fields) == width:
+                lines.take()
+            else:
+                fields, text, fault = _take_irregular_row(lines, header)
+                if fault:
+                    faults[number] = fault
+            cells += fields
+            texts.append(text)
+            numbers.append(number)
+        if texts:
+            yield Rows(tuple(header.names), pa.array(cells, pa.string()), numbers, texts, faults)
+
+
+def _may_be_export_details(lines: Lines, header: Header) -> bool:
+    """`Site,North` above `Rows,500` passes for a table, as does a title above a year."""
+    named = used_width(header.names)
+    first_field = (lines.peek() or "").partition(header.delimiter)[0]
+    return named == 1 or (named == 2 and count_names([first_field]) > 0)
+
+
+def _take_irregular_row(lines: Lines, header: Header) -> tuple[list[str], str, str | None]:
+    """Take a row that spans lines or has the wrong width. It comes back at the right width."""
+    delimiter, width = header.delimiter, len(header.names)
+    row = peek_row(lines, 0, delimiter)
+    if row is None or ("\n" in row[0] and not _fits(row[1], header)):
+        fields = lines.take().split(delimiter)
+        fault = "a quote is never closed. Close or remove it."
+    else:
+        text, fields = row
+        for _ in range(text.count("\n") + 1):
+            lines.take()
+        if len(fields) == width:
+            return fields, text, None
+        if _fits(fields, header):
+            fields = (fields + [""] * width)[:width]
+            return fields, join_fields(fields, delimiter), None
+        fault = f"expected {width} fields, found {len(fields)}. Fix the line, or check --delimiter."
+    # Surplus fields share the last column, where they cannot be mistaken for the answers.
+    fields = fields + [""] * (width - len(fields))
+    fields[width - 1 :] = [delimiter.join(fields[width - 1 :])]
+    return fields, join_fields(fields, delimiter), fault
+
+
+def _fits(fields: list[str], header: Header) -> bool:
+    """Whether a row differs from the header by nothing more than delimiters at the end."""
+    return used_width(fields) <= len(header.names) and used_width(header.names) <= len(fields)

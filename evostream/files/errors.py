@@ -1,0 +1,37 @@
+"""The two kinds of mistake that a user can mend."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+# Enough to recognise a value or a list by, and few enough to keep a message on a line or two.
+QUOTED_CHARACTERS = 40
+LISTED_NAMES = 20
+
+
+class InputError(ValueError):
+    """The data cannot be read as it stands."""
+
+
+class UsageError(ValueError):
+    """An option or a config asks for something that cannot be done."""
+
+
+def quoted(text: str) -> str:
+    """A user's text for a message: shortened, and with control characters made visible."""
+    return repr(text if len(text) <= QUOTED_CHARACTERS else text[:QUOTED_CHARACTERS] + "...")
+
+
+def listed(names: Iterable[object]) -> str:
+    """Names for a message, with a count in place of the end of a long list."""
+    texts = [str(name) for name in names]
+    more = len(texts) - LISTED_NAMES
+    return ", ".join(texts[:LISTED_NAMES]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def suggestion(wrong: str, choices: Iterable[str]) -> str:
+    """A sentence with the nearest of the choices, or with all of them where none is near."""
+    choices = list(choices)
+    near = difflib.get_close_matches(wrong, choices, n=1)
+    return f"Did you mean {near[0]!r}?" if near else f"Choose from: {listed(choices)}."

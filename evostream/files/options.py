@@ -1,0 +1,70 @@
+"""How to read a table. Each field is a key of a config's [data] section, and most are flags too."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, NonNegativeInt, field_validator, model_validator
+
+Format = Literal["csv", "tsv", "jsonl", "parquet"]
+
+
+class Section(BaseModel):
+    """Settings in which an unknown key or a value of the wrong type is an error."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The settings that the user gave, without the defaults."""
+        return {key: value for key, value in self if key in self.model_fields_set}
+
+
+class TableOptions(Section):
+    """The layout of a table and the roles of its columns. What is left as None is worked out."""
+
+    format: Format | None = None
+    encoding: str = "utf-8-sig"
+    delimiter: str | None = None
+    decimal: Literal[".", ","] | None = None
+    header_line: NonNegativeInt | None = None
+    names: list[str] | None = None
+
+    features: list[str] | None = None
+    ignore: list[str] = []
+    time: str | None = None
+    time_format: str | None = None
+    weight: str | None = None
+    cluster_label: str | None = None
+    anomaly_label: str | None = None
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_a_text_encoding(cls, encoding: str) -> str:
+        try:
+            "a".encode(encoding)
+        except LookupError:
+            raise ValueError(f"{encoding!r} is not a known encoding; try cp1252 or utf-16") from None
+        return encoding
+
+    @field_validator("delimiter")
+    @classmethod
+    def _is_one_character(cls, delimiter: str | None) -> str | None:
+        if delimiter in ("tab", r"\t"):
+            return "\t"
+        if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n.' or delimiter.isalnum()):
+            raise ValueError(f"give one separating character, such as ';', or 'tab', not {delimiter!r}")
+        return delimiter
+
+    @field_validator("features", "names")
+    @classmethod
+    def _is_not_empty(cls, names: list[str] | None) -> list[str] | None:
+        if names == []:
+            raise ValueError("name at least one column")
+        return names
+
+    @model_validator(mode="after")
+    def _time_format_has_a_column(self) -> Self:
+        if self.time_format is not None and self.time is None:
+            raise ValueError("a time format needs a time column: name one with --time")
+        return self

@@ -1,0 +1,289 @@
+"""From rows of text to the arrays that a model takes, with the bad rows set aside."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from evostream.files.columns import ColumnChoice
+from evostream.files.decimals import AmbiguousNumberError, DecimalMark
+from evostream.files.errors import InputError, quoted
+from evostream.files.numerals import (
+    fitting_marks,
+    holds_mark,
+    read_number,
+    read_plain_numbers,
+    without_missing,
+)
+from evostream.files.options import TableOptions
+from evostream.files.stamps import read_date, read_dates
+from evostream.files.table import Rows, Table
+from evostream.limits import MAX_MAGNITUDE
+
+# How a spreadsheet's last row starts when it sums the others.
+TOTALS = ("total", "totals", "subtotal", "grand total", "sum")
+
+
+class Fault(NamedTuple):
+    message: str
+    is_fatal: bool = False
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Rows and the numbers in them. Each array has an entry for every row, but only the usable ones hold."""
+
+    rows: Rows
+    usable: np.ndarray
+    features: tuple[Hashable, ...]
+    values: np.ndarray  # (rows, features), NaN where missing
+    weights: np.ndarray | None
+    stamps: np.ndarray | None
+    cluster_labels: np.ndarray | None  # texts, None where missing
+    anomaly_labels: np.ndarray | None  # 0, 1 or NaN
+    faults: dict[int, str]  # row -> where it is and what is wrong
+    decimal: str
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, span: slice) -> Samples:
+        start, stop, _ = span.indices(len(self))
+        arrays: dict[str, Any] = {
+            name: value[span] for name, value in vars(self).items() if isinstance(value, np.ndarray)
+        }
+        faults = {row - start: message for row, message in self.faults.items() if start <= row < stop}
+        return dataclasses.replace(self, rows=self.rows[span], faults=faults, **arrays)
+
+
+class SampleReader:
+    """Iterates over a table's samples.
+
+    A batch is cut wherever a row settles something, such as a new feature or the decimal mark, so the
+    result does not depend on how the rows arrived. With `strict`, the first bad row raises `InputError`
+    once the rows before it have been given. `known` are the features of a model that has already learned.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        options: TableOptions,
+        *,
+        known: Sequence[Hashable] = (),
+        strict: bool = False,
+        notify: Callable[[str], None] = lambda note: None,
+    ) -> None:
+        self.table = table
+        self.columns = ColumnChoice(table, options, known)
+        self._options = options
+        self._strict = strict
+        self._notify = notify
+        self._decimal = DecimalMark(options.decimal, table.delimiter)
+        self._time_is_dates = True if options.time_format else None
+        self._has_seen_row = False
+        self._has_seen_number = False
+
+    def __iter__(self) -> Iterator[Samples]:
+        for note in self.table.notes:
+            self._notify(note)
+        for rows in self.table.batches:
+            self.columns.meet(rows.names)
+            yield from self._read_batch(rows)
+        if self._has_seen_row:
+            self.columns.require_named_columns()
+            self.columns.require_features()
+
+    def _read_batch(self, rows: Rows) -> Iterator[Samples]:
+        faults = self._whole_row_faults(rows)
+        cells = without_missing(rows.cells)
+        if faults:
+            cells = pc.if_else(
+                np.isin(np.arange(len(rows)), list(faults)).repeat(len(rows.names)), None, cells
+            )
+        tidy = dataclasses.replace(rows, cells=cells)
+        shape = len(rows), len(rows.names)
+        present = cells.is_valid().to_numpy(zero_copy_only=False).reshape(shape)
+        marked = None if self._decimal.known else holds_mark(cells).reshape(shape)
+        start = 0
+        while start < len(rows):
+            self._settle(tidy[start : start + 1])
+            stop = start + 1 + self._count_settled(present[start + 1 :], marked, start + 1)
+            own = {row - start: fault for row, fault in faults.items() if start <= row < stop}
+            samples = self._convert(rows[start:stop], tidy[start:stop], own)
+            fatal = min((row for row, fault in own.items() if fault.is_fatal or self._strict), default=None)
+            if fatal != 0:
+                yield samples[:fatal]
+            if fatal is not None:
+                raise InputError(samples.faults[fatal])
+            start = stop
+
+    def _whole_row_faults(self, rows: Rows) -> dict[int, Fault]:
+        faults = {row: Fault(rows.faults[rows.lines[row]]) for row in rows.faulty()}
+        if self.table.delimiter and self._options.features is None:
+            openings = pc.ascii_lower(pc.utf8_trim(rows.select([0]), " :"))
+            for row in pc.indices_nonzero(pc.is_in(openings, pa.array(TOTALS))).to_pylist():
+                faults[row] = Fault("this looks like a row of totals. To use it as data, give --features.")
+        return faults
+
+    def _numeric_columns(self) -> list[int]:
+        roles = ("weight",) if self._time_is_dates else ("weight", "time")
+        others = [column for role, column in self.columns.roles.items() if role in roles]
+        return [*self.columns.features.values(), *self.columns.undecided, *others]
+
+    def _count_settled(self, present: np.ndarray, marked: np.ndarray | None, start: int) -> int:
+        """How many rows come before the next one that `_settle` could learn from."""
+        open_columns = list(self.columns.undecided)
+        if self._time_is_dates is None and "time" in self.columns.roles:
+            open_columns.append(self.columns.roles["time"])
+        telling = present[:, open_columns].any(axis=1)
+        if marked is not None and not self._decimal.known:
+            telling |= marked[start:, self._numeric_columns()].any(axis=1)
+        return int(telling.argmax()) if telling.any() else len(present)
+
+    def _settle(self, row: Rows) -> None:
+        """Decide what one row can: the decimal mark, the kinds of columns and the kind of time."""
+        texts = row.cells.to_pylist()
+        line = row.lines[0]
+        try:
+            note = self._decimal.settle(texts[column] for column in self._numeric_columns() if texts[column])
+        except AmbiguousNumberError as error:
+            raise InputError(f"{self.table.place(line)}: {error}") from None
+        if note:
+            self._notify(note)
+        is_first = not self._has_seen_number
+        for column in [column for column in self.columns.undecided if texts[column]]:
+            is_number = read_number(texts[column], self._decimal.mark) is not None
+            self._has_seen_number |= is_number
+            if earlier := self.columns.observe(column, line, texts[column], is_number, is_first):
+                self._report_first_value(column, *earlier)
+        self._has_seen_row = True
+        self._has_seen_number |= any(texts[column] for column in self.columns.features.values())
+        if self.table.names is not None and not self.columns.undecided:
+            self.columns.require_features()
+        if self._time_is_dates is None and "time" in self.columns.roles:
+            self._settle_time(texts[self.columns.roles["time"]], line)
+
+    def _report_first_value(self, column: int, line: int, text: str) -> None:
+        message = f"{self.table.place(line)}: {self._not_a_number(text, column)}"
+        if self._strict:
+            raise InputError(message)
+        self._notify(f"{message} It was taken as missing.")
+
+    def _settle_time(self, text: str | None, line: int) -> None:
+        if text is None:
+            return
+        if read_number(text, self._decimal.mark) is not None:
+            self._time_is_dates = False
+        elif read_date(text, None) is not None:
+            self._time_is_dates = True
+        elif any(character.isdigit() for character in text):
+            # 01/02/2024 is in January or in February, and no later row could undo a wrong guess.
+            raise InputError(f"{self.table.place(line)}: {self._not_a_date(text)}")
+
+    def _convert(self, rows: Rows, tidy: Rows, faults: dict[int, Fault]) -> Samples:
+        """Read rows in which nothing is left to settle, adding to their faults."""
+        values = self._numbers(tidy, list(self.columns.features.values()), faults)
+        weights, stamps = self._weights(tidy, faults), self._stamps(tidy, faults)
+        cluster_labels, anomaly_labels = self._labels(tidy, faults)
+        usable = ~np.isnan(values).all(axis=1)
+        usable[list(faults)] = False
+        return Samples(
+            rows=rows,
+            usable=usable,
+            features=tuple(self.columns.features),
+            values=values,
+            weights=weights,
+            stamps=stamps,
+            cluster_labels=cluster_labels,
+            anomaly_labels=anomaly_labels,
+            faults={
+                row: f"{self.table.place(rows.lines[row])}: {faults[row].message}" for row in sorted(faults)
+            },
+            decimal=self._decimal.mark,
+        )
+
+    def _numbers(self, rows: Rows, columns: list[int], faults: dict[int, Fault]) -> np.ndarray:
+        cells = rows.select(columns)
+        values, others = read_plain_numbers(cells, self._decimal.mark)
+        others = np.union1d(others, np.flatnonzero(np.abs(values) > MAX_MAGNITUDE))
+        for position, text in zip(others.tolist(), cells.take(others).to_pylist(), strict=True):
+            row, column = position // len(columns), columns[position % len(columns)]
+            try:
+                value = self._decimal.read(text)
+            except AmbiguousNumberError as error:
+                faults[row] = Fault(str(error), is_fatal=True)
+                continue
+            if value is None:
+                faults.setdefault(row, Fault(self._not_a_number(text, column)))
+            elif abs(value) > MAX_MAGNITUDE:
+                message = (
+                    f"is beyond the limit of ±{MAX_MAGNITUDE:g}. Leave the cell empty if it has no value."
+                )
+                faults.setdefault(row, Fault(f"{self._cell(text, column)} {message}"))
+            else:
+                values[position] = value
+        return values.reshape(len(rows), len(columns))
+
+    def _role_numbers(self, role: str, rows: Rows, faults: dict[int, Fault]) -> np.ndarray:
+        if role not in self.columns.roles:
+            return np.full(len(rows), np.nan)
+        return self._numbers(rows, [self.columns.roles[role]], faults)[:, 0]
+
+    def _weights(self, rows: Rows, faults: dict[int, Fault]) -> np.ndarray | None:
+        if self._options.weight is None:
+            return None
+        weights = self._role_numbers("weight", rows, faults)
+        _blame(~(weights >= 0), f"the weight in {self._options.weight!r} must be 0 or more.", faults)
+        return weights
+
+    def _stamps(self, rows: Rows, faults: dict[int, Fault]) -> np.ndarray | None:
+        if self._options.time is None:
+            return None
+        if self._time_is_dates and "time" in self.columns.roles:
+            cells = rows.select([self.columns.roles["time"]])
+            stamps = read_dates(cells, self._options.time_format)
+            for row in np.flatnonzero(np.isnat(stamps)).tolist():
+                if text := cells[row].as_py():
+                    faults.setdefault(row, Fault(self._not_a_date(text)))
+        else:
+            stamps = self._role_numbers("time", rows, faults)
+        _blame(
+            np.isnan(stamps), f"the time in {self._options.time!r} is missing. Every row needs one.", faults
+        )
+        return stamps
+
+    def _labels(self, rows: Rows, faults: dict[int, Fault]) -> tuple[np.ndarray | None, np.ndarray | None]:
+        clusters = anomalies = None
+        if "cluster_label" in self.columns.roles:
+            clusters = rows.select([self.columns.roles["cluster_label"]]).to_numpy(zero_copy_only=False)
+        if "anomaly_label" in self.columns.roles:
+            anomalies = self._role_numbers("anomaly_label", rows, faults)
+            is_wrong = ~(np.isin(anomalies, (0, 1)) | np.isnan(anomalies))
+            _blame(is_wrong, f"the label in {self._options.anomaly_label!r} must be 0 or 1.", faults)
+        return clusters, anomalies
+
+    def _cell(self, text: str, column: int) -> str:
+        return f"{quoted(text)} in column {quoted(self.columns.names[column])}"
+
+    def _not_a_number(self, text: str, column: int) -> str:
+        if fitting_marks(text):
+            return f"{self._cell(text, column)} has the wrong decimal mark. Fix it, or check --decimal."
+        cure = ", or leave the column out with --ignore" if column in self.columns.features.values() else ""
+        return f"{self._cell(text, column)} is not a number. Fix it{cure}."
+
+    def _not_a_date(self, text: str) -> str:
+        cell = self._cell(text, self.columns.roles["time"])
+        if pattern := self._options.time_format:
+            return f"{cell} does not fit {pattern!r}. Fix it, or check --time-format."
+        return f"{cell} is not an ISO 8601 time. Give its form with --time-format, such as '%d/%m/%Y %H:%M'."
+
+
+def _blame(is_bad: np.ndarray, message: str, faults: dict[int, Fault]) -> None:
+    for row in np.flatnonzero(is_bad).tolist():
+        faults.setdefault(row, Fault(message))

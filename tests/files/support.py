@@ -1,0 +1,74 @@
+"""Reading bytes as a file or a slow pipe would deliver them, with a model whose answers are obvious."""
+
+import io
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from evostream.files.errors import InputError
+from evostream.files.options import TableOptions
+from evostream.files.reading import read_table
+from evostream.files.samples import SampleReader
+from evostream.files.writing import Answers, open_writer
+
+
+class Dribble(io.RawIOBase):
+    """A pipe that delivers one piece for each read."""
+
+    def __init__(self, pieces):
+        self.pieces = iter(pieces)
+        self.rest = b""
+
+    def readable(self):
+        return True
+
+    def readinto(self, buffer):
+        piece = self.rest or next(self.pieces, b"")
+        size = min(len(piece), len(buffer))
+        buffer[:size], self.rest = piece[:size], piece[size:]
+        return size
+
+
+def pipe(pieces):
+    return io.BufferedReader(Dribble(pieces))
+
+
+def sums(samples):
+    """Each row's score is the sum of its values, and its cluster the number of features so far."""
+    score = np.nansum(samples.values[samples.usable], axis=1)
+    return Answers(np.full(len(score), len(samples.features)), score, score > 100)
+
+
+@dataclass
+class Reading:
+    rows: list = field(default_factory=list)  # a dict for each usable row, and None for the others
+    stamps: list = field(default_factory=list)
+    weights: list = field(default_factory=list)
+    faults: list = field(default_factory=list)
+    notes: list = field(default_factory=list)
+    left_out: dict = field(default_factory=dict)
+    output: str = ""
+    error: str | None = None
+
+
+def read(content, *, piece=None, target=None, strict=False, known=(), name="in", **settings):
+    data = content.encode() if isinstance(content, str) else content
+    step = piece or len(data) or 1
+    stream = pipe(data[start : start + step] for start in range(0, len(data), step))
+    options, reading, output = TableOptions(**settings), Reading(), io.BytesIO()
+    try:
+        with read_table(stream, name, options) as table, open_writer(table, target or output) as writer:
+            reader = SampleReader(table, options, strict=strict, known=known, notify=reading.notes.append)
+            for samples in reader:
+                writer.write(samples, sums(samples))
+                for usable, values in zip(samples.usable, samples.values.tolist(), strict=True):
+                    row = {key: x for key, x in zip(samples.features, values, strict=True) if x == x}
+                    reading.rows.append(row if usable else None)
+                for found, column in ((reading.stamps, samples.stamps), (reading.weights, samples.weights)):
+                    found += [] if column is None else column[samples.usable].tolist()
+                reading.faults += samples.faults.values()
+            reading.left_out = reader.columns.left_out
+    except InputError as error:
+        reading.error = str(error)
+    reading.output = output.getvalue().decode()
+    return reading
