@@ -33,10 +33,16 @@ class ColumnChoice:
     """The role of each column, decided as the rows arrive.
 
     A column that nobody names is a feature if either of its first two values is a number.
-    `known` are the features of a model that has already learned.
+    `known` are the features of a saved model, and `met` those that earlier files of this run have added.
     """
 
-    def __init__(self, table: Table, options: TableOptions, known: Sequence[Hashable] = ()) -> None:
+    def __init__(
+        self,
+        table: Table,
+        options: TableOptions,
+        known: Sequence[Hashable] = (),
+        met: Sequence[Hashable] = (),
+    ) -> None:
         self.names: list[str] = []
         self.features: dict[Hashable, int] = {}  # the model's name for it -> column
         self.roles: dict[str, int] = {}  # option -> column
@@ -46,7 +52,8 @@ class ColumnChoice:
         self._name_counts: Counter[str] = Counter()
         self._table = table
         self._options = options
-        self._known = {str(feature): feature for feature in known}
+        self._known = {str(feature): feature for feature in (*known, *met)}
+        self._is_resumed = bool(known)
 
         roles = options.model_dump(include={"time", "weight", "cluster_label", "anomaly_label"})
         self._wanted = [(option, name) for option, name in roles.items() if name is not None]
@@ -114,7 +121,7 @@ class ColumnChoice:
         self.undecided.remove(column)
         if not is_number:
             return None
-        if self._known and is_first:
+        if self._is_resumed and is_first:
             # The model's first run saw this column too, and was told to do without it.
             self._reasons[column] = "not in the saved model"
             return None
@@ -125,7 +132,7 @@ class ColumnChoice:
         if self.features:
             return
         reasons = listed(f"{name} ({reason})" for name, reason in self.left_out.items())
-        model = f" The saved model's features are {listed(self._known)}." if self._known else ""
+        model = f" The model's features are {listed(self._known)}." if self._known else ""
         raise InputError(
             f"{self._table.name} has no numeric column to use. Left out: {reasons or 'none'}.{model} "
             "Name the columns with --features, or check --delimiter and --decimal."

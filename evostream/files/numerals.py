@@ -23,6 +23,8 @@ _NUMBER = {
     )
     for mark, other in OTHER_MARK.items()
 }
+# How accounts write a negative: (12.50) or 12.50-.
+_LEDGER_NEGATIVE = re.compile(r"\((\d.*)\)|(\d.*)-")
 _PLAIN_NUMBER = r"^-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?$"
 
 
@@ -33,6 +35,8 @@ def read_number(text: str, mark: str) -> float | None:
     (1234.5, 1234.0, None)
     """
     text = text.replace("\u2212", "-")
+    if negative := _LEDGER_NEGATIVE.fullmatch(text):
+        text = "-" + (negative[1] or negative[2])
     if _INFINITY.fullmatch(text):
         return float(text)
     match = _NUMBER[mark].fullmatch(text)
@@ -54,7 +58,7 @@ def without_missing(cells: pa.Array) -> pa.Array:
 
 def holds_mark(cells: pa.Array) -> np.ndarray:
     """Which cells could be numbers with a point or a comma in them."""
-    pattern = rf"^[+\x{{2212}}-]?[\p{{Nd}}{_SPACERS}]*[.,][\p{{Nd}}.,eE+\x{{2212}}-]*$"
+    pattern = rf"^[(+\x{{2212}}-]?[\p{{Nd}}{_SPACERS}]*[.,][\p{{Nd}}.,eE)+\x{{2212}}-]*$"
     return pc.match_substring_regex(cells, pattern).fill_null(False).to_numpy(zero_copy_only=False)
 
 

@@ -67,7 +67,7 @@ class SampleReader:
 
     A batch is cut wherever a row settles something, such as a new feature or the decimal mark, so the
     result does not depend on how the rows arrived. With `strict`, the first bad row raises `InputError`
-    once the rows before it have been given. `known` are the features of a model that has already learned.
+    once the rows before it have been given. `known` and `met` are as in `ColumnChoice`.
     """
 
     def __init__(
@@ -76,11 +76,12 @@ class SampleReader:
         options: TableOptions,
         *,
         known: Sequence[Hashable] = (),
+        met: Sequence[Hashable] = (),
         strict: bool = False,
         notify: Callable[[str], None] = lambda note: None,
     ) -> None:
         self.table = table
-        self.columns = ColumnChoice(table, options, known)
+        self.columns = ColumnChoice(table, options, known, met)
         self._options = options
         self._strict = strict
         self._notify = notify

@@ -43,6 +43,9 @@ class Rows:
         starts = np.arange(len(self))[:, None] * len(self.names)
         return self.cells.take((starts + np.asarray(columns, dtype=np.int64)).ravel())
 
+    def columns(self) -> list[pa.Array]:
+        return [self.select([column]) for column in range(len(self.names))]
+
     def faulty(self) -> list[int]:
         """The positions of the rows that could not be split up."""
         return [row for row, line in enumerate(self.lines) if line in self.faults] if self.faults else []

@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from evostream.files.columns import tidy_name
 from evostream.files.errors import UsageError, quoted
-from evostream.files.fields import join_fields
 from evostream.files.options import Format
 from evostream.files.reading import FORMAT_OF_SUFFIX, format_suffix
 from evostream.files.samples import Samples
@@ -67,10 +67,13 @@ def output_format(path: Path | None, table: Table) -> Format:
 
 
 class Writer:
-    """Writes each batch through at once, Parquet excepted. A file is created at the first write."""
+    """Writes each batch through at once, Parquet excepted. A file is created at the first write.
+
+    To put several tables in one output, set `table` to each in turn. The first decides the columns.
+    """
 
     def __init__(self, table: Table, target: Path | IO[bytes], stack: ExitStack) -> None:
-        self._table = table
+        self.table = table
         self._target = target
         self._stack = stack
         self._names: tuple[str, ...] | None = None
@@ -87,7 +90,7 @@ class Writer:
 
     def finish(self) -> None:
         """Write the header of a table that had no rows."""
-        self._open(self._table.names or (), ".")
+        self._open(self.table.names or (), ".")
         self._stream.flush()
 
     def _open(self, names: tuple[str, ...], decimal: str) -> None:
@@ -112,52 +115,65 @@ class Writer:
     def _write_lines(self, lines: Iterable[str]) -> None:
         self._stream.write(("\n".join(lines) + "\n").encode())
 
-    def _require_fixed_columns(self, rows: Rows) -> None:
-        """JSON Lines can hold what a table with a header cannot."""
-        if self._table.names is not None:
-            return
-        cure = "End the output's name in .jsonl to keep every line."
-        if rows.names != self._names:
-            place = self._table.place(rows.lines[0])
-            raise UsageError(
-                f"{place}: the new key {quoted(rows.names[-1])} has no column in the output. {cure}"
-            )
-        for row in rows.faulty():
-            raise UsageError(
-                f"{self._table.place(rows.lines[row])}: this line has no columns to write. {cure}"
-            )
+    def _aligned(self, rows: Rows, columns: list[pa.Array]) -> list[pa.Array]:
+        """The columns of some rows in the output's order, for a format that cannot add one later."""
+        is_keyed = self.table.names is None
+        cure = "End the output's name in .jsonl" + ("." if is_keyed else ", or give --output a folder.")
+        if is_keyed and (faulty := rows.faulty()):
+            place = self.table.place(rows.lines[faulty[0]])
+            raise UsageError(f"{place}: this line has no columns to write. {cure}")
+        if rows.names == self._names:
+            return columns
+        found = dict(zip(_keys(rows.names), zip(rows.names, columns, strict=True), strict=True))
+        aligned = [
+            found.pop(key, ("", pa.nulls(len(rows), pa.string())))[1] for key in _keys(self._names or ())
+        ]
+        for name, _ in found.values():
+            place = self.table.place(rows.lines[0])
+            raise UsageError(f"{place}: the output began with no column {quoted(name)}. {cure}")
+        return aligned
 
 
 class DelimitedWriter(Writer):
     def __init__(self, table: Table, target: Path | IO[bytes], stack: ExitStack, delimiter: str) -> None:
         super().__init__(table, target, stack)
         self._delimiter = delimiter
-        self._is_verbatim = delimiter == table.delimiter
 
     def _begin(self, names: tuple[str, ...], decimal: str) -> None:
         # A spreadsheet that writes 1,5 would take the point in a score for a thousands mark.
         self._has_decimal_commas = decimal == "," != self._delimiter
-        header = self._table.header if self._is_verbatim else join_fields(names, self._delimiter)
-        self._write_lines([self._delimiter.join([header or '""', *answer_names(names)])])
+        if self.table.delimiter == self._delimiter:
+            header = pa.array([self.table.header], pa.string())
+        else:
+            header = self._joined([pa.array([name]) for name in names] or [pa.array([""])])
+        self._write_rows(header, *answer_names(names))
 
     def _write(self, rows: Rows, answers: list[pa.Array]) -> None:
-        self._require_fixed_columns(rows)
-        texts = (
-            rows.source if self._is_verbatim else [join_fields(row, self._delimiter) for row in _fields(rows)]
-        )
+        if self.table.delimiter == self._delimiter and rows.names == self._names:
+            texts = pa.array(rows.source, pa.string())
+        else:
+            texts = self._joined(self._aligned(rows, rows.columns()))
         cluster, score, anomaly = answers
         score = score.cast(pa.string())
         if self._has_decimal_commas:
             score = pc.replace_substring(score, ".", ",")
-        parts = (
-            pa.array(texts, pa.string()),
-            cluster.cast(pa.string()),
-            score,
-            anomaly.cast(pa.int8()).cast(pa.string()),
-        )
-        self._write_lines(
-            pc.binary_join_element_wise(*parts, self._delimiter, null_handling="replace").to_pylist()
-        )
+        self._write_rows(texts, cluster.cast(pa.string()), score, anomaly.cast(pa.int8()).cast(pa.string()))
+
+    def _write_rows(self, *parts: pa.Array | str) -> None:
+        lines = pc.binary_join_element_wise(*parts, self._delimiter, null_handling="replace")
+        self._write_lines(lines.to_pylist())
+
+    def _joined(self, columns: list[pa.Array]) -> pa.Array:
+        """The text of each row."""
+        fields = []
+        for cells in columns:
+            if self.table.delimiter is None:
+                # What was text in its own format must not become a formula in a spreadsheet.
+                cells = pc.if_else(_is_formula(cells), pc.binary_join_element_wise("'", cells, ""), cells)
+            needs_quotes = pc.match_substring_regex(cells, rf'["\r\n\x{{{ord(self._delimiter):x}}}]')
+            in_quotes = pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', "")
+            fields.append(pc.if_else(needs_quotes, in_quotes, cells))
+        return pc.binary_join_element_wise(*fields, self._delimiter, null_handling="replace")
 
 
 class JsonLinesWriter(Writer):
@@ -170,12 +186,12 @@ class JsonLinesWriter(Writer):
         )
 
     def _objects(self, rows: Rows) -> Sequence[str]:
-        if self._table.format == "jsonl":
+        if self.table.format == "jsonl":
             return cast(list[str], rows.source)
         if isinstance(rows.source, pa.RecordBatch):
             values: Iterable[Sequence[Any]] = zip(*map(_json_values, rows.source.columns), strict=True)
         else:
-            values = _fields(rows)
+            values = zip(*(column.to_pylist() for column in rows.columns()), strict=True)
         keys = _distinct(rows.names)
         return [
             json.dumps(dict(zip(keys, row, strict=True)), ensure_ascii=False, default=str) for row in values
@@ -184,7 +200,7 @@ class JsonLinesWriter(Writer):
 
 class ParquetWriter(Writer):
     def _begin(self, names: tuple[str, ...], decimal: str) -> None:
-        schema = self._table.schema or pa.schema([(name, pa.string()) for name in _distinct(names)])
+        schema = self.table.schema or pa.schema([(name, pa.string()) for name in _distinct(names)])
         for name, kind in zip(answer_names(names), ANSWERS.types, strict=True):
             schema = schema.append(pa.field(name, kind))
         self._file = self._stack.enter_context(pq.ParquetWriter(self._stream, schema))
@@ -193,12 +209,17 @@ class ParquetWriter(Writer):
         self._stack.callback(self._end_group)
 
     def _write(self, rows: Rows, answers: list[pa.Array]) -> None:
-        self._require_fixed_columns(rows)
-        if isinstance(rows.source, pa.RecordBatch):
-            columns = rows.source.columns
-        else:
-            columns = [rows.select([column]) for column in range(len(rows.names))]
-        self._group.append(pa.record_batch([*columns, *answers], schema=self._file.schema))
+        is_typed = isinstance(rows.source, pa.RecordBatch)
+        columns = self._aligned(
+            rows, cast(pa.RecordBatch, rows.source).columns if is_typed else rows.columns()
+        )
+        try:
+            self._group.append(pa.record_batch([*columns, *answers], schema=self._file.schema))
+        except pa.ArrowException as error:
+            raise UsageError(
+                f"{self.table.name} does not fit the column types of the first file ({error}). "
+                "Give --output a folder."
+            ) from None
         self._group_bytes += self._group[-1].nbytes
         if self._group_bytes >= ROW_GROUP_BYTES or len(self._group) * len(columns) >= ROW_GROUP_BATCHES:
             self._end_group()
@@ -226,9 +247,14 @@ def open_writer(table: Table, target: Path | IO[bytes]) -> Iterator[Writer]:
         writer.finish()
 
 
-def _fields(rows: Rows) -> list[list[str | None]]:
-    cells, width = rows.cells.to_pylist(), len(rows.names)
-    return [cells[row * width : (row + 1) * width] for row in range(len(rows))]
+def _is_formula(cells: pa.Array) -> pa.Array:
+    is_harmless = pc.match_substring_regex(cells, r"^[-+]?([0-9.]*([eE][-+]?[0-9]+)?|inf)$")
+    return pc.and_not(pc.match_substring_regex(cells, r"^\s*[-+=@]"), is_harmless)
+
+
+def _keys(names: Iterable[str]) -> list[str]:
+    """What makes columns of two tables the same."""
+    return _distinct(tidy_name(name).casefold() for name in names)
 
 
 def _left_open(json_object: str) -> str:

@@ -44,6 +44,8 @@ SAVED_ANOTHER_WAY = {
     "delimiter after the data only": CLEAN.replace("\n", ",\n").replace("memory,", "memory"),
     "line break in a text": CLEAN.replace("a,", '"a\n1,2,3\n""x""",'),
     "line break in a name": CLEAN.replace("host", '"host\nname"'),
+    "negatives in brackets": CLEAN.replace("-2", "(2.00)"),
+    "minus at the end": CLEAN.replace("-2", "2-"),
     "exponents": CLEAN.replace("1234.5", "+1.2345E3"),
 }
 

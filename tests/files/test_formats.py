@@ -123,12 +123,20 @@ def test_parquet_keeps_its_types(pack, tmp_path):
 def test_parquet_to_text(tmp_path):
     assert read(parquet(TYPED.select(["host", "a", "n"]))).output.splitlines() == [
         "host,a,n,cluster,score,anomaly",
-        "=a,0.1,1,2,1.1,0",
+        "'=a,0.1,1,2,1.1,0",
         "b,nan,,,,",
     ]
     read(parquet(TYPED), target=tmp_path / "out.jsonl")
     second = json.loads((tmp_path / "out.jsonl").read_text().splitlines()[1])
     assert (second["a"], second["tags"], second["score"]) == (None, [], 2)
+
+
+def test_text_from_another_format_does_not_become_a_formula(tmp_path):
+    texts = ["=1+1", "@SUM(A1)", "+1+cmd", " -2+3", "-", "-1.5e-3", "a=b"]
+    read("".join(json.dumps({"a": -1, "=b": text}) + "\n" for text in texts), target=tmp_path / "out.csv")
+    written = [line.split(",")[:2] for line in (tmp_path / "out.csv").read_text().splitlines()]
+    assert written[0] == ["a", "'=b"]
+    assert written[1:] == [["-1", "'" + text] for text in texts[:4]] + [["-1", text] for text in texts[4:]]
 
 
 def test_damaged_parquet_is_refused():
