@@ -85,7 +85,7 @@ def on_gpu(array: Any) -> bool:
 
 
 def to_host(array: Array) -> np.ndarray:
-    return array.get() if on_gpu(array) else array
+    return array if type(array) is np.ndarray or not on_gpu(array) else array.get()
 
 
 def beside(given: Array, result: Array) -> Array:

@@ -42,17 +42,19 @@ class CpuGaussians(Gaussians):
             for first, second in self.all_pairs(with_self=True):
                 matrix[first, second] = matrix[second, first] = self.compare(first, second).overlap
         else:
-            work = workspace(d, triangles=2)
+            work = cpu_kernels.matrix_workspace(c, d)
             cpu_kernels.fill_overlap_matrix(
                 self.counts, self.means, self.covariances, self.log_dets, work, matrix
             )
         return matrix
 
     def first_unfit(self) -> int | None:
+        if not self.is_diagonal:
+            slack = np.empty(self.means.shape[1])
+            index = cpu_kernels.find_unfit(self.counts, self.means, self.covariances, self.log_dets, slack)
+            return None if index < 0 else index
         unfit = find_malformed(self.counts, self.means, self.covariances)
-        unfit |= (self.counts <= 1) | np.isnan(self.log_dets)
-        if self.is_diagonal:
-            unfit |= self.covariances.min(axis=1) < np.finfo(float).tiny
+        unfit |= (self.counts <= 1) | (self.covariances.min(axis=1) < np.finfo(float).tiny)
         return int(unfit.argmax()) if unfit.any() else None
 
     def pairs_at_once(self) -> int:

@@ -17,7 +17,8 @@ import math
 import numpy as np
 
 from evostream.compiling import kernel
-from evostream.gaussian.factoring import factor
+from evostream.gaussian.checks import ASYMMETRY_ALLOWED
+from evostream.gaussian.factoring import factor, workspace
 from evostream.gaussian.lanes import WIDTH, decay, gather, lane_of, larger, load, log, split, spread, store
 
 LN2 = math.log(2)
@@ -53,7 +54,7 @@ def factor_full_pairs(
                     )
                     at += WIDTH
                 work[np.uintp((d * (d + 1) // 2 + row) * WIDTH + lane)] = means[p, row] - means[q, row]
-        fraction, power, distance = factor(work, d)
+        fraction, power, distance = factor(work, d, None)
         log_det = log(fraction) + power * LN2
         store(table, slot, log_det)
         store(table, slots + slot, distance)
@@ -117,6 +118,32 @@ def compare_factored(
 
 
 @kernel
+def find_unfit(
+    counts: np.ndarray, means: np.ndarray, covariances: np.ndarray, log_dets: np.ndarray, slack: np.ndarray
+) -> int:
+    """The first full Gaussian that cannot be measured, or -1. `slack` (d,) is scratch."""
+    c, d = means.shape
+    for p in range(c):
+        # A bad entry in the lower triangle has made ln det NaN. One in the upper is an asymmetry.
+        fit = (1 < counts[p] < math.inf) & (abs(log_dets[p]) < math.inf)
+        for row in range(d):
+            slack[row] = math.sqrt(ASYMMETRY_ALLOWED * covariances[p, row, row])
+            fit &= abs(means[p, row]) < math.inf
+            for column in range(row + 1):
+                asymmetry = abs(covariances[p, row, column] - covariances[p, column, row])
+                fit &= asymmetry <= slack[row] * slack[column]
+        if not fit:
+            return p
+    return -1
+
+
+def matrix_workspace(c: int, d: int) -> np.ndarray:
+    """Room for `factor`, a block's triangle and means, two vectors for each P, and every P's triangle."""
+    length = (d + 1) * (d + 2) // 2
+    return workspace(d, spare=length + d + 2 * c + -(-c * length // WIDTH))
+
+
+@kernel
 def fill_overlap_matrix(
     counts: np.ndarray,
     means: np.ndarray,
@@ -125,10 +152,17 @@ def fill_overlap_matrix(
     work: np.ndarray,
     matrix: np.ndarray,
 ) -> None:
-    """D_O of all pairs. A block of Q is laid across the lanes once, and then meets every P up to it."""
+    """D_O of all pairs. A block of Q is laid across the lanes once, and then meets every P up to it.
+
+    `work` comes from `matrix_workspace`.
+    """
     c, d = means.shape
     gap = d * (d + 1) // 2
-    block = len(work) // WIDTH - (gap + d)
+    length = gap + d + 1
+    # `block` to `offsets` count vectors, and `triangles` counts numbers.
+    block = length + 3 * (d + 1)
+    centres, ratios = block + length, block + length + d
+    offsets, triangles = ratios + c, (ratios + 2 * c) * WIDTH
     everyone = np.arange(c)
     for slot in range((c + WIDTH - 1) // WIDTH):
         start = slot * WIDTH
@@ -136,23 +170,26 @@ def fill_overlap_matrix(
             q = min(start + lane, c - 1)
             for row in range(d):
                 for column in range(row + 1):
-                    work[(block + row * (row + 1) // 2 + column) * WIDTH + lane] = covariances[q, row, column]
-                work[(block + gap + row) * WIDTH + lane] = means[q, row]
+                    at, entry = row * (row + 1) // 2 + column, covariances[q, row, column]
+                    work[(block + at) * WIDTH + lane] = work[triangles + q * length + at] = entry
+                work[(centres + row) * WIDTH + lane] = means[q, row]
         n_q, own_q = gather(counts, everyone, slot), gather(log_dets, everyone, slot)
         for p in range(min(c, start + WIDTH)):
             # Dividing by N − 1 here gives the within part of ΣM itself, which saves a logarithm.
             total = n_q + counts[p]
             inverse = 1.0 / (total * (total - 1.0))
             share_p, share_q = total * inverse * (counts[p] - 1), total * inverse * (n_q - 1.0)
-            at = 0
             for row in range(d):
-                for column in range(row + 1):
-                    store(work, at, share_q * load(work, block + at) + share_p * covariances[p, row, column])
-                    at += 1
-                store(work, gap + row, load(work, block + gap + row) - means[p, row])
-            fraction, power, distance = factor(work, d)
+                store(work, block + gap + row, load(work, centres + row) - means[p, row])
+            fraction, power, distance = factor(work, d, (block, share_q, triangles + p * length, share_p))
+            # The blend has scaled δ by Q's share.
+            lemma = 1.0 + n_q * counts[p] * inverse / (share_q * share_q) * distance
+            store(work, ratios + p, fraction * lemma)
+            store(work, offsets + p, (power + 1.0) * LN2)
+        # In a loop of their own, the long chains of steps in these logarithms overlap one another.
+        for p in range(min(c, start + WIDTH)):
             own_p = spread(log_dets[p])
-            ratio = fraction * (1.0 + n_q * counts[p] * inverse * distance) / (1.0 + decay(own_p - own_q))
-            overlap = log(ratio) + ((power + 1.0) * LN2 - larger(own_p, own_q))
+            overlap = log(load(work, ratios + p) / (1.0 + decay(own_p - own_q)))
+            overlap = overlap + (load(work, offsets + p) - larger(own_p, own_q))
             for lane in range(min(WIDTH, c - start)):
                 matrix[p, start + lane] = matrix[start + lane, p] = lane_of(overlap, lane)

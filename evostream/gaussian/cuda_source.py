@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from evostream.gaussian.checks import ASYMMETRY_ALLOWED
 from evostream.gaussian.factoring import PIVOT_NOISE
+from evostream.limits import MAX_FULL_FEATURES
 
 WARP = 32
 # Four warps. With 255 registers a thread, two such blocks fit on a multiprocessor.
@@ -25,9 +26,8 @@ FULL_LAYOUTS = (
     (32, 4, 4, 2, 8),
     (64, 4, 8, 4, 8),
     (112, 8, 16, 8, 4),
-    (256, 16, 16, 16, 4),
+    (MAX_FULL_FEATURES, 16, 16, 16, 4),
 )
-MAX_FULL_FEATURES = FULL_LAYOUTS[-1][0]
 
 
 class Layout(NamedTuple):

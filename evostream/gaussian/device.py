@@ -6,13 +6,15 @@ import functools
 
 from evostream.gaussian.backend import Array, Gaussians, on_gpu, to_host
 from evostream.gaussian.cpu import CpuGaussians
-from evostream.gaussian.cuda_source import MAX_FULL_FEATURES
 from evostream.gaussian.gpu import GpuGaussians
+from evostream.limits import MAX_FULL_FEATURES
 
 DEVICES = ("auto", "cpu", "gpu")
-# "auto" turns to the GPU for work that would take one CPU thread about this long. A prototype of the
-# kernels broke even near 0.2 ms on an H100. The margin pays for the copies of a merge round, and for
-# cards with slow float64.
+# The ctk extra brings the CUDA libraries, so that the machine needs only a driver.
+INSTALL_CUPY = 'pip install "cupy-cuda12x[ctk]"'
+# "auto" turns to the GPU for work that would take one CPU thread about this long. It is an estimate: ten
+# times the 0.2 ms at which kernels of this design break even on an H100. The margin pays for the copies
+# of a merge round, and for cards with slow float64. `benchmarks/gpu.py` finds a card's own crossover.
 GPU_WORTH_NANOSECONDS = 2e6
 
 
@@ -31,7 +33,7 @@ def missing_for_gpu() -> str | None:
         import cupy
     except ImportError as error:
         if error.name == "cupy":
-            return "CuPy is not installed. Install it with: pip install 'evostream[gpu]'."
+            return f"CuPy is not installed. Install it with: {INSTALL_CUPY}."
         return f"CuPy is installed but cannot be imported ({error}). Check that it matches your CUDA version."
     try:
         if cupy.cuda.runtime.getDeviceCount() == 0:
@@ -41,13 +43,13 @@ def missing_for_gpu() -> str | None:
     try:
         cupy.cuda.nvrtc.getVersion()
     except (ImportError, OSError, RuntimeError) as error:
-        return f"CuPy cannot load NVRTC, the CUDA compiler ({error}). Install the CUDA toolkit."
+        return f"CuPy cannot load NVRTC, the CUDA compiler ({error}). Install it with: {INSTALL_CUPY}."
     return None
 
 
 def cpu_nanoseconds(pairs: int, d: int, diagonal: bool) -> float:
     """Roughly how long one thread takes over that many pairs; fitted to `benchmarks/overlap.py`."""
-    return pairs * (20 + d / 2 if diagonal else 8 + d * d / 4 + d**3 / 200)
+    return pairs * (30 + d if diagonal else 10 + d * d / 4 + d**3 / 100)
 
 
 def place(counts: Array, means: Array, covariances: Array, device: str, pairs: int) -> Gaussians:

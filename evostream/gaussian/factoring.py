@@ -13,9 +13,9 @@ from evostream.gaussian.lanes import WIDTH, above, exponent, load, mantissa, spr
 PIVOT_NOISE = 4 * 2.0**-52
 
 
-def workspace(d: int, triangles: int = 1) -> np.ndarray:
-    """Room for `factor`, followed by room for any further triangles of the same size."""
-    size = (triangles * (d + 1) * (d + 2) // 2 + 3 * (d + 1)) * WIDTH
+def workspace(d: int, spare: int = 0) -> np.ndarray:
+    """Room for `factor`, followed by `spare` more vectors."""
+    size = ((d + 1) * (d + 2) // 2 + 3 * (d + 1) + spare) * WIDTH
     buffer = np.zeros(size + WIDTH)
     # A vector that straddles two cache lines takes twice as long to load.
     skip = -buffer.__array_interface__["data"][0] // 8 % WIDTH
@@ -23,12 +23,24 @@ def workspace(d: int, triangles: int = 1) -> np.ndarray:
 
 
 @kernel
-def factor(work: np.ndarray, d: int) -> tuple[Any, Any, Any]:
+def _entry(work: np.ndarray, at: int, blend: tuple | None) -> Any:
+    if blend is None:
+        return load(work, at)
+    vectors, vectors_share, numbers, numbers_share = blend
+    return vectors_share * load(work, vectors + at) + numbers_share * work[np.uintp(numbers + at)]
+
+
+@kernel
+def factor(work: np.ndarray, d: int, blend: tuple | None) -> tuple[Any, Any, Any]:
     """Return (m, e, q) with det A = m 2^e and q = δᵀA⁻¹δ. e is NaN unless A is positive definite.
 
     `work` holds the lower triangle of A row by row, then δ as row d, and is overwritten. This is
     A = L D Lᵀ, keeping L D. It takes two columns and three rows at a time, so that each value loaded
     serves several sums. The determinant comes in two parts because it soon leaves the range of a double.
+
+    A `blend` gives the entries instead as a weighted sum of two such triangles further on in `work`, one
+    of vectors and one of single numbers: (first slot, share, first index, share). Forming each entry only
+    when it is needed keeps the part in use within the first-level cache, up to about d = 40.
     """
     gap = d * (d + 1) // 2
     inverses = gap + d + 1
@@ -37,7 +49,8 @@ def factor(work: np.ndarray, d: int) -> tuple[Any, Any, Any]:
     for k in range(0, d, 2):
         top = k * (k + 1) // 2
         bottom = top + k + 1
-        first, corner, second = load(work, top + k), load(work, bottom + k), load(work, bottom + k + 1)
+        first, corner = _entry(work, top + k, blend), _entry(work, bottom + k, blend)
+        second = _entry(work, bottom + k + 1, blend)
         first_floor, second_floor = first * noise, second * noise
         for j in range(k):
             x, y, inverse = load(work, top + j), load(work, bottom + j), load(work, inverses + j)
@@ -62,8 +75,9 @@ def factor(work: np.ndarray, d: int) -> tuple[Any, Any, Any]:
             a = row * (row + 1) // 2
             b = a + row + 1 if row < d else gap
             c = b + row + 2 if row + 1 < d else gap
-            a0, b0, c0 = load(work, a + k), load(work, b + k), load(work, c + k)
-            a1, b1, c1 = load(work, a + k + 1), load(work, b + k + 1), load(work, c + k + 1)
+            a0, b0, c0 = _entry(work, a + k, blend), _entry(work, b + k, blend), _entry(work, c + k, blend)
+            a1, b1 = _entry(work, a + k + 1, blend), _entry(work, b + k + 1, blend)
+            c1 = _entry(work, c + k + 1, blend)
             for j in range(k):
                 u, v = load(work, upper + j), load(work, lower + j)
                 x, y, z = load(work, a + j), load(work, b + j), load(work, c + j)

@@ -33,9 +33,9 @@ class GpuGaussians(Gaussians):
         import cupy
 
         self.xp = cupy
-        self.counts = cupy.asarray(counts, order="C")
-        self.means = cupy.asarray(means, order="C")
-        self.covariances = cupy.asarray(covariances, order="C")
+        self.counts = cupy.asarray(counts, dtype=np.float64, order="C")
+        self.means = cupy.asarray(means, dtype=np.float64, order="C")
+        self.covariances = cupy.asarray(covariances, dtype=np.float64, order="C")
         c, d = means.shape
         self._layout = layout_for(d, self.is_diagonal)
         self._kernels = _pair_kernels(cupy, self._layout)

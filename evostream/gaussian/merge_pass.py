@@ -123,11 +123,9 @@ def _find_edges(
     bound = GUARD_BOUND if guard is True else None if guard is False else guard
     between = None if measure == "overlap" else pair_measure(gaussians, measure)
     if candidates is not None:
-        first, second = candidates
-        xp = gaussians.xp
-        return _screen(
-            gaussians, between, threshold, bound, xp.asarray(first, order="C"), xp.asarray(second, order="C")
-        )
+        first = gaussians.xp.asarray(candidates[0], dtype=np.int64, order="C")
+        second = gaussians.xp.asarray(candidates[1], dtype=np.int64, order="C")
+        return _screen(gaussians, between, threshold, bound, first, second)
     found = [
         _screen(gaussians, between, threshold, bound, *pairs)
         for pairs in gaussians.all_pairs(with_self=False)

@@ -49,6 +49,14 @@ def test_volumes_whose_ratio_is_outside_the_range_of_a_double(device):
     assert_allclose(found, naive.matrix("overlap", counts, means, covariances), atol=1e-9)
 
 
+@pytest.mark.parametrize("d", [3, 4])
+def test_counts_that_differ_by_many_orders(device, d):
+    _, means, covariances = naive.random_gaussians(4, d)
+    counts = np.array([1 + 2.0**-30, 1e15, 1 + 2.0**-30, 50])
+    found = overlap_matrix(counts, means, covariances, device=device)
+    assert_allclose(found[1], naive.matrix("overlap", counts, means, covariances)[1], atol=1e-9)
+
+
 def test_a_huge_gap_does_not_drown_the_covariances(device):
     found = overlap_matrix([10, 10], [[0, 0, 0], [1e12, 1e12, 1e12]], [np.eye(3)] * 2, device=device)
     assert found[0, 1] == pytest.approx(3 * np.log(18 / 19) + np.log1p(5 / 18 * 3e24), abs=1e-12)
