@@ -4,19 +4,16 @@ import ctypes
 import importlib.metadata
 
 
-def load():
-    """The library from the package nvidia-cuda-nvrtc-cu12, or None where that is not installed."""
-    try:
-        files = importlib.metadata.files("nvidia-cuda-nvrtc-cu12")
-    except importlib.metadata.PackageNotFoundError:
-        return None
+def _load():
+    """The library from a package of the dev extra. Without it the tests fail: a skip would go unseen."""
+    files = importlib.metadata.files("nvidia-cuda-nvrtc-cu12")
     names = ("libnvrtc.so.12", "nvrtc64_120_0.dll")
     return ctypes.CDLL(str(next(file for file in files if file.name in names).locate()))
 
 
-def compile_for(library, source, architecture):
+def compile_for(source, architecture):
     """Compile down to machine code, and return the log, which has each kernel's use of registers."""
-    program = ctypes.c_void_p()
+    library, program = _load(), ctypes.c_void_p()
     assert (
         library.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"kernels.cu", 0, None, None) == 0
     )

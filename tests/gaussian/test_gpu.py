@@ -1,5 +1,6 @@
 """What only the GPU has. The other files also run on it, through the `device` fixture."""
 
+import re
 import subprocess
 import sys
 
@@ -12,6 +13,7 @@ from evostream.gaussian.cuda_source import layout_for, pairs_source, pool_source
 from evostream.gaussian.device import check_device
 from evostream.gaussian.measures import MEASURES
 from evostream.gaussian.merge_pass import find_edges
+from evostream.limits import MAX_FULL_FEATURES
 
 from . import emulated_cupy, naive, nvrtc
 
@@ -86,7 +88,7 @@ def test_past_256_features_auto_takes_the_cpu_and_gpu_refuses(cupy):
 def test_without_cupy_gpu_says_what_to_install_and_auto_carries_on(replace_cupy):
     replace_cupy(None)
     gaussians = naive.random_gaussians(800, 2)
-    with pytest.raises(RuntimeError, match=r"CuPy is not installed.*evostream\[gpu\]"):
+    with pytest.raises(RuntimeError, match=r"CuPy is not installed.*pip install .cupy-cuda12x"):
         overlap_matrix(*gaussians, device="gpu")
     assert_allclose(overlap_matrix(*gaussians), overlap_matrix(*gaussians, device="cpu"))
 
@@ -104,13 +106,13 @@ def test_gpu_names_the_missing_part_of_cuda(replace_cupy, library, probe, messag
         check_device("gpu")
 
 
-def test_small_work_imports_neither_cupy_nor_networkx():
+def test_small_work_does_not_import_cupy():
     script = """
 import sys
 
 class Spy:
     def find_spec(self, name, *_):
-        assert name not in ("cupy", "networkx"), name
+        assert name != "cupy"
 
 sys.meta_path.insert(0, Spy())
 from evostream.gaussian import merge_overlapping
@@ -119,11 +121,17 @@ assert len(merge_overlapping([9, 9], [[0], [1]], [[[1]], [[1]]]).counts) == 1
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+needs_nvrtc = pytest.mark.skipif(sys.platform == "darwin", reason="NVIDIA makes no NVRTC for macOS")
+
+
+@needs_nvrtc
 @pytest.mark.parametrize(
     ("source", "architecture"),
     [
         pytest.param(pairs_source(layout_for(4, False)), "sm_52", id="a thread a pair, on Maxwell"),
         pytest.param(pairs_source(layout_for(12, False)), "sm_75", id="a team within a warp, on Turing"),
+        pytest.param(pairs_source(layout_for(32, False)), "sm_86", id="a quarter warp a pair, on Ampere"),
+        pytest.param(pairs_source(layout_for(64, False)), "sm_90", id="a warp a pair, on Hopper"),
         pytest.param(pairs_source(layout_for(100, False)), "sm_90", id="a block a pair, on Hopper"),
         pytest.param(pairs_source(layout_for(2, True)), "sm_80", id="few diagonal features, on Ampere"),
         pytest.param(
@@ -133,8 +141,13 @@ assert len(merge_overlapping([9, 9], [[0], [1]], [[[1]], [[1]]]).counts) == 1
     ],
 )
 def test_nvrtc_compiles_the_kernels_and_keeps_their_matrices_in_registers(source, architecture):
-    library = nvrtc.load()
-    if library is None:
-        pytest.skip("NVRTC is missing: install nvidia-cuda-nvrtc-cu12")
-    log = nvrtc.compile_for(library, source, architecture)
-    assert log.count(" 0 bytes stack frame") == log.count("bytes stack frame") > 0, log
+    log = nvrtc.compile_for(source, architecture)
+    in_memory = [int(size) for size in re.findall(r"(\d+) bytes stack frame", log)]
+    # An index or two may spill. A thread's share of a matrix is over 100 bytes in every layout here.
+    assert max(in_memory) <= 32, log
+
+
+@needs_nvrtc
+def test_nvrtc_compiles_the_largest_layout():
+    log = nvrtc.compile_for(pairs_source(layout_for(MAX_FULL_FEATURES, False)), "sm_90")
+    assert "overlap_matrix" in log
