@@ -1,0 +1,85 @@
+"""Text for people. Names and values come from users' files, so nothing here is read as markup."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from rich import box, progress
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+# Wider than any table, so that a number is never folded or cut to fit.
+UNLIMITED_WIDTH = 100_000
+
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+
+messages = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+results = Console(markup=False, emoji=False, highlight=False, width=UNLIMITED_WIDTH)
+
+
+def plain(text: object, style: str = "") -> Text:
+    """Text that a terminal shows and does not obey."""
+    visible = _CONTROL.sub(lambda match: repr(match[0])[1:-1], str(text))
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return Text(visible.encode(encoding, "backslashreplace").decode(encoding), style)
+
+
+def tell(message: str) -> None:
+    messages.print(plain(message))
+
+
+def warn(message: str) -> None:
+    messages.print(plain(message, "yellow"))
+
+
+def complain(message: str) -> None:
+    messages.print(plain("Error: ", "bold red") + plain(message))
+
+
+def print_facts(console: Console, facts: Mapping[str, object]) -> None:
+    width = max(map(len, facts))
+    for name, value in facts.items():
+        console.print(plain(name.ljust(width), "bold").append("  ").append(plain(value, "not bold")))
+
+
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading in headings:
+        table.add_column(plain(heading), justify="right")
+    for row in rows:
+        table.add_row(*map(plain, row))
+    results.print()
+    results.print(table)
+
+
+def print_json(document: Mapping[str, object]) -> None:
+    print(json.dumps(document, allow_nan=False))
+
+
+@contextmanager
+def progress_bar(
+    name: str, share_read: Callable[[], float] | None, shown: bool
+) -> Iterator[Callable[[int], None]]:
+    """A bar on standard error, if that is a terminal. Yields the function that takes the count of rows."""
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TextColumn("{task.fields[rows]:,} rows"),
+        progress.TimeRemainingColumn() if share_read else progress.TimeElapsedColumn(),
+        console=messages,
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+        disable=not (shown and messages.is_terminal),
+    )
+    task = bar.add_task(plain(name).plain, total=1 if share_read else None, rows=0)
+    if bar.disable:
+        yield lambda rows: None
+        return
+    with bar:
+        yield lambda rows: bar.update(task, completed=share_read() if share_read else 0, rows=rows)

@@ -1,0 +1,20 @@
+"""Importing the parts of the package that need an extra, when a command asks for them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from evostream.files.errors import UsageError
+
+
+@contextmanager
+def needing(extra: str, purpose: str) -> Iterator[None]:
+    """Around imports, to say what to install if one fails."""
+    try:
+        yield
+    except ImportError as error:
+        missing = getattr(error.__cause__, "name", None) or error.name or "a package"
+        raise UsageError(
+            f'{purpose} needs {missing}, which is not installed. In the checkout, run: pip install ".[{extra}]"'
+        ) from None

@@ -1,0 +1,111 @@
+"""One `evostream run`: a model, new or resumed, from its first row to its last save."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
+
+from evostream import EvolvingGaussianClusterer
+from evostream.cli.checkpoints import Checkpoints
+from evostream.cli.commentary import Commentary
+from evostream.cli.console import messages, print_facts, tell, warn
+from evostream.cli.extras import needing
+from evostream.cli.models import Answerer, new_detector, open_model, resumed_detector
+from evostream.cli.passage import Guard, Passage
+from evostream.cli.paths import Route
+from evostream.cli.report import Page
+from evostream.cli.signals import Stopped, StopSignals
+from evostream.cli.stopwatch import watching_compiles
+from evostream.files.config import Config
+from evostream.files.errors import InputError
+
+
+class Job:
+    def __init__(
+        self,
+        settings: Config,
+        path: Path | None,
+        page: Page | None,
+        signals: StopSignals,
+        *,
+        strict: bool,
+        quiet: bool,
+    ) -> None:
+        self._options = settings.data
+        self._path = path
+        self._page = page
+        self._signals = signals
+        self._strict = strict
+        self._quiet = quiet
+        self._commentary = Commentary(self._tell, warn, doubts_features=settings.data.features is None)
+        if path is not None and path.exists():
+            saved = open_model(path)
+            # A saved clusterer stays a clusterer, for the program that made it.
+            self._saves_clusterer = isinstance(saved, EvolvingGaussianClusterer)
+            self._detector = resumed_detector(saved, path, settings)
+            self._tell(f"Going on from {path}, which holds {self._detector.clusterer.n_samples:,} samples.")
+        else:
+            self._saves_clusterer = False
+            self._detector = new_detector(settings)
+        self._known = self._detector.clusterer.features
+
+    def run_in_order(self, routes: Sequence[Route], skip: int, save_every: float) -> None:
+        with self._summarised(), Checkpoints(self._save, save_every) as checkpoints:
+            if unused := self._carry(routes, skip, checkpoints.change):
+                warn(f"--skip {skip} passed over the whole input, which has only {skip - unused:,} samples.")
+
+    def run_on_workers(self, routes: Sequence[Route], workers: int | None, scheduler: str | None) -> None:
+        raise NotImplementedError
+
+    def _carry(self, routes: Sequence[Route], skip: int, changing: Guard) -> int:
+        """Answer every route in this process. Returns how many samples were still to be skipped."""
+        has_one_input = len(routes) == len(routes[0].origins) == 1
+        passage = Passage(
+            self._options,
+            Answerer(self._detector, self._page and self._page.log, has_one_input),
+            self._commentary,
+            known=self._known,
+            strict=self._strict,
+            skip=skip,
+            shows_progress=not self._quiet,
+            waiting=self._signals.waiting,
+            changing=changing,
+        )
+        for route in routes:
+            passage.carry(*route)
+        return passage.skip
+
+    @contextmanager
+    def _summarised(self) -> Iterator[None]:
+        """Around the work, which a signal may cut short. What was done is reported either way."""
+        tally = self._commentary.tally
+        with watching_compiles(self._tell) as stopwatch:
+            with suppress(Stopped):
+                yield
+            seconds = stopwatch.seconds
+            self._commentary.finish()
+            if tally.bad_rows and not tally.samples:
+                raise InputError("The input has no row that the model could use. The causes are above.")
+            if self._page is not None:
+                self._page.write(self._detector)
+            if self._quiet:
+                return
+            clusterer = self._detector.clusterer
+            facts = tally.facts() | {
+                "clusters": f"{len(clusterer.clusters):,}",
+                "alarms": f"{tally.alarms:,}",
+                "samples per second": f"{tally.samples / seconds:,.0f}",
+            }
+            if self._path is not None and self._path.exists():
+                facts["model"] = f"{self._path}, with {clusterer.n_samples:,} samples"
+            print_facts(messages, facts)
+
+    def _save(self) -> None:
+        clusterer = self._detector.clusterer
+        if self._path is not None and clusterer.n_samples:
+            (clusterer if self._saves_clusterer else self._detector).save(self._path)
+
+    def _tell(self, note: str) -> None:
+        if not self._quiet:
+            tell(note)

@@ -1,0 +1,87 @@
+"""Where a command reads and writes, checked before any work is done."""
+
+from __future__ import annotations
+
+import os
+import stat
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from evostream.files.errors import UsageError
+from evostream.files.folders import find_files, is_many
+
+Place = Path | IO[bytes]
+
+STANDARD_STREAM = Path("-")
+
+
+class Route(NamedTuple):
+    """Inputs, and the output that their rows go to."""
+
+    origins: Sequence[Place]
+    target: Place
+
+
+def name_of(origin: Place) -> str:
+    return str(origin) if isinstance(origin, Path) else "standard input"
+
+
+def plan_routes(sources: Sequence[Path], output: Path) -> list[Route]:
+    """One route for all the inputs, or one for each where they go to a folder."""
+    if STANDARD_STREAM in sources:
+        if len(sources) > 1:
+            raise UsageError("Standard input cannot be mixed with files. Give - alone.")
+        return [_single_route([sys.stdin.buffer], output)]
+    files = find_files(sources)
+    for folder in filter(Path.is_dir, sources):
+        if output != STANDARD_STREAM and output.resolve().is_relative_to(folder.resolve()):
+            raise UsageError(f"{output} is in {folder}, where the next run would read it. Write elsewhere.")
+    is_folder = output.is_dir() if output.exists() else not output.suffix and output != STANDARD_STREAM
+    if not (is_folder and (len(sources) > 1 or is_many(sources[0]))):
+        return [_single_route(files, output)]
+    require_writable(output / files[0].name if output.is_dir() else output, "--output")
+    paths = [Path(os.path.abspath(file)) for file in files]
+    root = os.path.commonpath([path.parent for path in paths])
+    return [Route([file], output / path.relative_to(root)) for file, path in zip(files, paths, strict=True)]
+
+
+def _single_route(origins: Sequence[Place], output: Path) -> Route:
+    if output == STANDARD_STREAM:
+        return Route(origins, sys.stdout.buffer)
+    require_writable(output, "--output")
+    return Route(origins, output)
+
+
+def require_writable(path: Path, flag: str) -> None:
+    """Fail now, not after the first hour's work."""
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder. Give {flag} the name of a file.")
+    if not path.parent.is_dir():
+        raise UsageError(f"There is no folder {path.parent}. Create it, or change {flag}.")
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise UsageError(f"Cannot write to {path}. Change its permissions, or change {flag}.")
+
+
+def refuse_overwriting(outputs: Sequence[Place | None], inputs: Sequence[Place | None]) -> None:
+    """Refuse an output that is an input or another output, by any name, link or redirection."""
+    taken = {_identity(place): place for place in inputs if place is not None}
+    for output in outputs:
+        if output is None or (identity := _identity(output)) is None:
+            continue
+        if identity in taken:
+            places = (place for place in (taken[identity], output) if isinstance(place, Path))
+            raise UsageError(
+                f"{next(places, 'The input')} would be overwritten while in use. Write to another file."
+            )
+        taken[identity] = output
+
+
+def _identity(place: Place) -> object:
+    try:
+        status = place.stat() if isinstance(place, Path) else os.fstat(place.fileno())
+    except OSError:
+        return os.path.realpath(place) if isinstance(place, Path) else None
+    # One terminal can be both input and output.
+    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None

@@ -1,0 +1,78 @@
+"""`evostream replay`: a data set through the models, with metrics."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from evostream.cli.commentary import Commentary
+from evostream.cli.console import print_facts, print_json, progress_bar, results, tell, warn
+from evostream.cli.metrics import RECENT_SAMPLES, Metrics
+from evostream.cli.models import Answerer, new_detector
+from evostream.cli.paths import refuse_overwriting
+from evostream.cli.report import Page, ReportOption
+from evostream.cli.stopwatch import watching_compiles
+from evostream.files.config import load_config
+from evostream.files.errors import InputError
+from evostream.files.samples import SampleReader
+from evostream.files.sources import open_source
+
+METRIC_TITLES = {
+    "ari": "ARI",
+    "recent_ari": f"ARI, last {RECENT_SAMPLES:,}",
+    "roc_auc": "ROC AUC",
+    "recall": "alarm recall",
+    "precision": "alarm precision",
+}
+
+
+def replay(
+    config: Annotated[Path, Argument(help="A TOML file that names the data and the models' settings.")],
+    as_json: Annotated[bool, Option("--json", help="Print the summary as one JSON object.")] = False,
+    strict: Annotated[bool, Option("--strict", help="Stop at the first bad row.")] = False,
+    report: ReportOption = None,
+) -> None:
+    """Stream a data set through the models, answering first and learning after, and report how they did."""
+    settings = load_config(config)
+    detector = new_detector(settings)
+    refuse_overwriting([report], [config, settings.file])
+    page = Page(report, "--report", config.name) if report else None
+    answer = Answerer(detector, page and page.log, has_one_input=True)
+    metrics = Metrics()
+    with open_source(settings) as (table, options), watching_compiles(tell) as stopwatch:
+        reader = SampleReader(table, options, strict=strict, notify=warn)
+        commentary = Commentary(lambda note: None, warn, doubts_features=options.features is None)
+        tally = commentary.tally
+        with progress_bar(table.name, table.share_read, shown=True) as show_progress:
+            for samples in reader:
+                answers = answer(samples)
+                commentary.add(reader, samples, answers)
+                metrics.add(samples, answers)
+                show_progress(tally.rows)
+        commentary.finish()
+        if not tally.samples:
+            raise InputError(f"{table.name} has no row that the models could use.")
+        clusters = len(detector.clusterer.clusters)
+        seconds = stopwatch.seconds
+        if page:
+            page.write(detector)
+    if as_json:
+        summary = {
+            "data": table.name,
+            "features": list(tally.features),
+            "left_out": tally.left_out,
+            "samples": tally.samples,
+            "bad_rows": tally.bad_rows,
+            "clusters": clusters,
+            "alarms": tally.alarms,
+            **metrics.results(),
+            "seconds": seconds,
+            "samples_per_second": tally.samples / seconds,
+        }
+        print_json(summary)
+    else:
+        facts = {"data": table.name, **tally.facts(), "clusters": clusters, "alarms": f"{tally.alarms:,}"}
+        facts |= {METRIC_TITLES[name]: f"{value:.4f}" for name, value in metrics.results().items()}
+        print_facts(results, facts | {"samples per second": f"{tally.samples / seconds:,.0f}"})

@@ -1,0 +1,47 @@
+"""`evostream report`, and the page that `--report` writes after a run."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from evostream.cli.console import tell
+from evostream.cli.extras import needing
+from evostream.cli.models import Model, open_model
+from evostream.cli.paths import refuse_overwriting, require_writable
+from evostream.cli.stopwatch import watching_compiles
+
+ReportOption = Annotated[
+    Path | None, Option(metavar="PAGE.html", help="Write a page of pictures and the top anomalies.")
+]
+
+
+def report(
+    model: Annotated[Path, Argument(help="A saved clusterer or detector.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="PAGE.html", help="Where to write the page.")],
+    title: Annotated[str | None, Option(metavar="TEXT", help="Default: the model's file name.")] = None,
+) -> None:
+    """Write one self-contained page that shows a saved model's clusters and their history."""
+    refuse_overwriting([output], [model])
+    page = Page(output, "--output", title or model.name)
+    with watching_compiles(tell):
+        page.write(open_model(model), with_log=False)
+
+
+class Page:
+    """A report to come. Making it first means that a missing extra or a wrong path wastes no run."""
+
+    def __init__(self, path: Path, flag: str, title: str) -> None:
+        require_writable(path, flag)
+        with needing("plot", "A report"):
+            from evostream.report import RunLog, write_report
+
+        self.log = RunLog()
+        self._write_report = write_report
+        self._path = path
+        self._title = title
+
+    def write(self, model: Model, with_log: bool = True) -> None:
+        self._write_report(model, self._path, log=self.log if with_log else None, title=self._title)
