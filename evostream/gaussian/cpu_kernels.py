@@ -19,11 +19,81 @@ import numpy as np
 from evostream.compiling import kernel
 from evostream.gaussian.checks import ASYMMETRY_ALLOWED
 from evostream.gaussian.factoring import factor, workspace
-from evostream.gaussian.lanes import WIDTH, decay, gather, lane_of, larger, load, log, split, spread, store
+from evostream.gaussian.lanes import (
+    WIDTH,
+    decay,
+    gather,
+    lane_of,
+    larger,
+    load,
+    load_from,
+    log,
+    split,
+    spread,
+    store,
+    transpose,
+)
 
 LN2 = math.log(2)
 # Mantissas are below 2, so a product of this many cannot overflow.
 FACTORS_PER_PRODUCT = 1000
+
+
+@kernel
+def _blend_by_entries(
+    means: np.ndarray,
+    covariances: np.ndarray,
+    first: np.ndarray,
+    second: np.ndarray,
+    slot: int,
+    shares: tuple,
+    work: np.ndarray,
+) -> None:
+    """Lay out V and δ for `factor`, from the pairs in one slot."""
+    d = means.shape[1]
+    for lane in range(min(WIDTH, len(first) - slot * WIDTH)):
+        p, q = first[slot * WIDTH + lane], second[slot * WIDTH + lane]
+        share_p, share_q = lane_of(shares[0], lane), lane_of(shares[1], lane)
+        at = lane
+        for row in range(d):
+            for column in range(row + 1):
+                # An unsigned index spares the test for counting from the end.
+                work[np.uintp(at)] = (
+                    share_p * covariances[p, row, column] + share_q * covariances[q, row, column]
+                )
+                at += WIDTH
+            work[np.uintp((d * (d + 1) // 2 + row) * WIDTH + lane)] = means[p, row] - means[q, row]
+
+
+@kernel
+def _blend_by_vectors(
+    means: np.ndarray,
+    covariances: np.ndarray,
+    first: np.ndarray,
+    second: np.ndarray,
+    slot: int,
+    shares: tuple,
+    work: np.ndarray,
+) -> None:
+    """The same for d ≥ WIDTH, and faster: read vectors along each pair's rows, then turn them across.
+
+    What is written past the diagonal lands on later rows, which overwrite it.
+    """
+    d = means.shape[1]
+    for row in range(d + 1):
+        for start in range(0, min(row + 1, d), WIDTH):
+            column = min(start, d - WIDTH)
+            at = row * (row + 1) // 2 + column
+            for lane in range(WIDTH):
+                pair = np.uintp(min(slot * WIDTH + lane, len(first) - 1))
+                p, q = first[pair] * d, second[pair] * d
+                if row < d:
+                    part = lane_of(shares[0], lane) * load_from(covariances, (p + row) * d + column)
+                    part = part + lane_of(shares[1], lane) * load_from(covariances, (q + row) * d + column)
+                else:
+                    part = load_from(means, p + column) - load_from(means, q + column)
+                store(work, at + lane, part)
+            transpose(work, at)
 
 
 @kernel
@@ -41,19 +111,11 @@ def factor_full_pairs(
     for slot in range(slots):
         n_p, n_q = gather(counts, first, slot), gather(counts, second, slot)
         freedom = (n_p - 1.0) + (n_q - 1.0)
-        shares_p, shares_q = (n_p - 1.0) / freedom, (n_q - 1.0) / freedom
-        for lane in range(min(WIDTH, len(first) - slot * WIDTH)):
-            p, q = first[slot * WIDTH + lane], second[slot * WIDTH + lane]
-            share_p, share_q = lane_of(shares_p, lane), lane_of(shares_q, lane)
-            at = lane
-            for row in range(d):
-                for column in range(row + 1):
-                    # An unsigned index spares the test for counting from the end.
-                    work[np.uintp(at)] = (
-                        share_p * covariances[p, row, column] + share_q * covariances[q, row, column]
-                    )
-                    at += WIDTH
-                work[np.uintp((d * (d + 1) // 2 + row) * WIDTH + lane)] = means[p, row] - means[q, row]
+        shares = (n_p - 1.0) / freedom, (n_q - 1.0) / freedom
+        if d < WIDTH:
+            _blend_by_entries(means, covariances, first, second, slot, shares, work)
+        else:
+            _blend_by_vectors(means, covariances, first, second, slot, shares, work)
         fraction, power, distance = factor(work, d, None)
         log_det = log(fraction) + power * LN2
         store(table, slot, log_det)

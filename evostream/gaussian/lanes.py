@@ -23,6 +23,7 @@ WIDTH = 8
 
 _DOUBLES = ir.VectorType(ir.DoubleType(), WIDTH)
 _BITS = ir.VectorType(ir.IntType(64), WIDTH)
+_PICKS = ir.VectorType(ir.IntType(32), WIDTH)
 _FRACTION_BITS = 52
 _EXPONENT_BIAS = 1023
 _SMALLEST_NORMAL = 2.0**-1022
@@ -59,8 +60,7 @@ def _widen(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
     if value.type == _DOUBLES:
         return value
     first_lane = builder.insert_element(_doubles(0.0), value, ir.IntType(32)(0))
-    everywhere = ir.Constant(ir.VectorType(ir.IntType(32), WIDTH), [0] * WIDTH)
-    return builder.shuffle_vector(first_lane, first_lane, everywhere)
+    return builder.shuffle_vector(first_lane, first_lane, ir.Constant(_PICKS, [0] * WIDTH))
 
 
 def _define_operator(operation: Callable[..., Any], instruction: str) -> None:
@@ -170,6 +170,39 @@ def store(typing: Any, array: Any, slot: Any, lanes: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(array, types.intp, _LANES), generate
+
+
+@intrinsic
+def load_from(typing: Any, array: Any, start: Any) -> Any:
+    """As `load`, from any value on."""
+
+    def generate(context: Any, builder: ir.IRBuilder, call: Any, values: Sequence[ir.Value]) -> ir.Value:
+        data = context.make_array(call.args[0])(context, builder, values[0]).data
+        return builder.load(builder.bitcast(builder.gep(data, [values[1]]), _DOUBLES.as_pointer()), align=8)
+
+    return _LANES(array, types.intp), generate
+
+
+@intrinsic
+def transpose(typing: Any, array: Any, slot: Any) -> Any:
+    """Transpose in place the square of WIDTH vectors that starts at this slot."""
+
+    def generate(context: Any, builder: ir.IRBuilder, call: Any, values: Sequence[ir.Value]) -> ir.Value:
+        start = _address(context, builder, call, values)
+        places = [builder.gep(start, [values[1].type(row)]) for row in range(WIDTH)]
+        rows = [builder.load(place, align=8) for place in places]
+        # Each round swaps one bit of the row's number with that bit of the lane's.
+        for bit in (1 << power for power in range(WIDTH.bit_length() - 1)):
+            for low in (row for row in range(WIDTH) if not row & bit):
+                pair = rows[low], rows[low + bit]
+                for half in (0, bit):
+                    picks = [(lane & ~bit) + half + (WIDTH if lane & bit else 0) for lane in range(WIDTH)]
+                    rows[low + half] = builder.shuffle_vector(*pair, ir.Constant(_PICKS, picks))
+        for row, place in zip(rows, places, strict=True):
+            builder.store(row, place, align=8)
+        return context.get_dummy_value()
+
+    return types.none(array, types.intp), generate
 
 
 @intrinsic

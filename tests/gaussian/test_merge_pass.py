@@ -38,6 +38,13 @@ def test_only_candidates_are_measured(device, diagonal, pairs):
     assert_edges(found, naive.edges("overlap", 3.0, 36, *gaussians, pairs=listed))
 
 
+@pytest.mark.parametrize("d", [1, 7, 8, 9, 15, 16, 17, 33])
+def test_the_cpu_kernel_for_listed_pairs_at_every_remainder_of_its_vectors(d):
+    gaussians = naive.random_gaussians(7, d)
+    found = find_edges(*gaussians, measure="overlap", threshold=np.inf, guard=False, device="cpu")
+    assert_edges(found, naive.edges("overlap", np.inf, np.inf, *gaussians))
+
+
 def test_all_pairs_in_several_chunks(monkeypatch):
     monkeypatch.setattr(cpu, "PAIRS_AT_ONCE", 50)
     gaussians = naive.random_gaussians(17, 2)
