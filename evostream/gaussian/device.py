@@ -10,8 +10,8 @@ from evostream.gaussian.gpu import GpuGaussians
 from evostream.limits import MAX_FULL_FEATURES
 
 DEVICES = ("auto", "cpu", "gpu")
-# The ctk extra brings the CUDA libraries, so that the machine needs only a driver.
-INSTALL_CUPY = 'pip install "cupy-cuda12x[ctk]"'
+# The extra brings CuPy with the CUDA libraries, so that the machine needs only a driver.
+INSTALL_HINT = 'Install the gpu extra of evostream, for example with `pip install ".[gpu]"` in a checkout.'
 # "auto" turns to the GPU for work that would take one CPU thread about this long. It is an estimate: ten
 # times the 0.2 ms at which kernels of this design break even on an H100. The margin pays for the copies
 # of a merge round, and for cards with slow float64. `benchmarks/gpu.py` finds a card's own crossover.
@@ -33,7 +33,7 @@ def missing_for_gpu() -> str | None:
         import cupy
     except ImportError as error:
         if error.name == "cupy":
-            return f"CuPy is not installed. Install it with: {INSTALL_CUPY}."
+            return f"CuPy is not installed. {INSTALL_HINT}"
         return f"CuPy is installed but cannot be imported ({error}). Check that it matches your CUDA version."
     try:
         if cupy.cuda.runtime.getDeviceCount() == 0:
@@ -43,7 +43,7 @@ def missing_for_gpu() -> str | None:
     try:
         cupy.cuda.nvrtc.getVersion()
     except (ImportError, OSError, RuntimeError) as error:
-        return f"CuPy cannot load NVRTC, the CUDA compiler ({error}). Install it with: {INSTALL_CUPY}."
+        return f"CuPy cannot load NVRTC, the CUDA compiler ({error}). {INSTALL_HINT}"
     return None
 
 

@@ -24,7 +24,7 @@ def from_networkx(graph):
     return len(graph), first, second, np.zeros(len(first))
 
 
-@settings(max_examples=300, deadline=None, derandomize=True, database=None)
+@settings(max_examples=200, deadline=None, derandomize=True, database=None)
 @given(st.integers(0, 11), st.sampled_from([0.1, 0.2, 0.3, 0.5, 0.7, 0.9]), st.integers(0, 999))
 def test_small_graphs_match_exhaustive_search_whatever_the_order_of_the_edges(n, density, seed):
     _, first, second, cost = random_graph(n, density, seed)

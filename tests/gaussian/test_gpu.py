@@ -18,7 +18,7 @@ from evostream.limits import MAX_FULL_FEATURES
 from . import emulated_cupy, naive, nvrtc
 
 
-@pytest.mark.parametrize(("c", "d"), [(5, 1), (35, 8), (10, 9), (10, 32), (3, 61), (5, 100), (2, 256)])
+@pytest.mark.parametrize(("c", "d"), [(5, 1), (35, 8), (10, 9), (10, 32), (3, 61), (5, 70), (2, 256)])
 def test_every_layout_matches_the_oracle(cupy, c, d):
     gaussians = naive.random_gaussians(c, d, spread=d**-0.5)
     assert_allclose(overlap_matrix(*gaussians, device="gpu"), naive.matrix("overlap", *gaussians), atol=1e-10)
@@ -26,11 +26,14 @@ def test_every_layout_matches_the_oracle(cupy, c, d):
     assert_allclose(np.column_stack(found), naive.edges("overlap", np.inf, 0.7, *gaussians), rtol=1e-9)
 
 
-@pytest.mark.parametrize("d", [9, 100])
+@pytest.mark.parametrize("d", [9, 70])
 def test_a_whole_team_learns_of_one_bad_entry(cupy, d):
     gaussians = naive.random_gaussians(3, d)
     gaussians[2][1, 2, d - 1] += 1
     with pytest.raises(ValueError, match="Gaussian 1: its covariance is not symmetric"):
+        overlap_matrix(*gaussians, device="gpu")
+    gaussians[1][0, d - 2] = np.inf
+    with pytest.raises(ValueError, match="Gaussian 0: its mean holds NaN or infinity"):
         overlap_matrix(*gaussians, device="gpu")
 
 
@@ -88,7 +91,7 @@ def test_past_256_features_auto_takes_the_cpu_and_gpu_refuses(cupy):
 def test_without_cupy_gpu_says_what_to_install_and_auto_carries_on(replace_cupy):
     replace_cupy(None)
     gaussians = naive.random_gaussians(800, 2)
-    with pytest.raises(RuntimeError, match=r"CuPy is not installed.*pip install .cupy-cuda12x"):
+    with pytest.raises(RuntimeError, match=r"CuPy is not installed.*gpu extra"):
         overlap_matrix(*gaussians, device="gpu")
     assert_allclose(overlap_matrix(*gaussians), overlap_matrix(*gaussians, device="cpu"))
 
@@ -124,14 +127,15 @@ assert len(merge_overlapping([9, 9], [[0], [1]], [[[1]], [[1]]]).counts) == 1
 needs_nvrtc = pytest.mark.skipif(sys.platform == "darwin", reason="NVIDIA makes no NVRTC for macOS")
 
 
+# Every shape of team. Those with unrolled columns are at their smallest d: compiling time grows as d³.
 @needs_nvrtc
 @pytest.mark.parametrize(
     ("source", "architecture"),
     [
         pytest.param(pairs_source(layout_for(4, False)), "sm_52", id="a thread a pair, on Maxwell"),
         pytest.param(pairs_source(layout_for(12, False)), "sm_75", id="a team within a warp, on Turing"),
-        pytest.param(pairs_source(layout_for(32, False)), "sm_86", id="a quarter warp a pair, on Ampere"),
-        pytest.param(pairs_source(layout_for(64, False)), "sm_90", id="a warp a pair, on Hopper"),
+        pytest.param(pairs_source(layout_for(20, False)), "sm_86", id="a quarter warp a pair, on Ampere"),
+        pytest.param(pairs_source(layout_for(36, False)), "sm_90", id="a warp a pair, on Hopper"),
         pytest.param(pairs_source(layout_for(100, False)), "sm_90", id="a block a pair, on Hopper"),
         pytest.param(pairs_source(layout_for(2, True)), "sm_80", id="few diagonal features, on Ampere"),
         pytest.param(

@@ -81,20 +81,31 @@ DEVICE Factored factor_pair(Gaussians all, Index p, Index q, double share_p, dou
   return result;
 }
 
+// Whether this member's part of the lower triangle is mirrored above, and the means of its rows are finite.
+// The loops stay rolled: a square root for each register would make the code slow to compile.
+DEVICE bool my_entries_are_sound(const double* covariance, const double* mean, Index d) {
+  bool sound = true;
+  ROLLED for (int i = member() % ROWS; i < d; i += ROWS) {
+    const double slack = ASYMMETRY_ALLOWED * sqrt(covariance[i * (d + 1)]);
+    ROLLED for (int j = member() / ROWS; j <= i; j += COLUMNS) {
+      const double asymmetry = fabs(covariance[i * d + j] - covariance[j * d + i]);
+      sound &= asymmetry <= slack * sqrt(covariance[j * (d + 1)]) && is_finite(mean[i]);
+    }
+  }
+  return sound;
+}
+
 // Pack one Gaussian and return ln det of its covariance, or NaN if the covariance or mean is unfit.
 DEVICE double prepare_one(Gaussians all, Index gaussian, const double* covariances, double* packed, bool write) {
   const Index d = all.d;
   const double *covariance = covariances + gaussian * d * d, *mean = all.means + gaussian * d;
+  // One member's NaN reaches a pivot, and so the whole team.
+  const bool sound = my_entries_are_sound(covariance, mean, d);
   double A[HEIGHT][WIDTH];
   UNROLL for (int a = 0; a < HEIGHT; a++) UNROLL for (int b = 0; b < WIDTH; b++) if (NEEDED(a, b)) {
     const int i = a * ROWS + member() % ROWS, j = b * COLUMNS + member() / ROWS;
     double value = i == j;
-    if (i < d && j < d) {
-      value = covariance[i * d + j];
-      const double slack = ASYMMETRY_ALLOWED * sqrt(covariance[i * (d + 1)]) * sqrt(covariance[j * (d + 1)]);
-      // One member's NaN reaches a pivot, and so the whole team.
-      if (!(fabs(value - covariance[j * d + i]) <= slack) || !is_finite(mean[i])) value = NOT_A_NUMBER;
-    }
+    if (i < d && j < d) value = sound ? covariance[i * d + j] : NOT_A_NUMBER;
     A[a][b] = value;
     if (write) packed[packed_at(gaussian, a, b, all.c)] = i == SIZE && j < d ? mean[j] : value;
   }
