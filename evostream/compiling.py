@@ -1,4 +1,4 @@
-"""The one decorator that every compiled kernel uses."""
+"""The decorators that every compiled kernel uses."""
 
 from __future__ import annotations
 
@@ -27,11 +27,27 @@ def kernel(function: Function) -> Function:
 
     A kernel may use kernels and constants from any file of its own folder, and from no other.
     """
+    return _compile(function, nogil=True)
+
+
+def exclusive_kernel(function: Function) -> Function:
+    """A kernel that keeps the GIL, so that threads which share its scratch memory take turns."""
+    return _compile(function, nogil=False)
+
+
+def subroutine(function: Function) -> Function:
+    """A kernel that only other kernels call. It compiles faster, and is cached as part of them."""
+    return cast(Function, _njit(no_cpython_wrapper=True)(function))
+
+
+_njit = functools.partial(numba.njit, fastmath=FAST_MATH, error_model="numpy", no_cfunc_wrapper=True)
+
+
+def _compile(function: Function, nogil: bool) -> Function:
     # Numba's cache notices a change in the function's own file only, so an upgrade that changed a
     # callee would load stale code. It names its files after the function, hence the suffix.
     function.__qualname__ += "_" + _fingerprint(Path(function.__code__.co_filename).parent)
-    compile_with = functools.partial(numba.njit, nogil=True, fastmath=FAST_MATH, error_model="numpy")
     try:
-        return cast(Function, compile_with(cache=True)(function))
+        return cast(Function, _njit(cache=True, nogil=nogil)(function))
     except RuntimeError:  # no folder is writable
-        return cast(Function, compile_with(cache=False)(function))
+        return cast(Function, _njit(cache=False, nogil=nogil)(function))

@@ -1,0 +1,1 @@
+"""The engine's compiled code, and the state that it works on."""

@@ -1,0 +1,138 @@
+"""Learning `state.sample`."""
+
+from __future__ import annotations
+
+import math
+
+from evostream.compiling import subroutine
+from evostream.engine.kernels import cells, scoring, tracking
+from evostream.engine.kernels.mixture import measure_components
+from evostream.engine.kernels.state import MIXTURE, NONE, State
+
+# Until this share of the cells is in use, each new value gets a cell: detail costs nothing yet.
+FREELY_FILLED = 0.75
+# A sample this near a cell repeats it, but for rounding.
+REPEAT_DISTANCE = 1e-9
+# New weights grow so that old ones need not decay. After this many half-lives without a pass, little of
+# what the last one saw is left, so all weights are rescaled and a pass is due.
+STALE_HALF_LIVES = 8.0
+# A pass is brought forward once this many more samples than usual have fitted no cluster. "Usual" is
+# twice the recent rate and a little more, so that steady outliers never add up.
+SURPRISING_SAMPLES = 10.0
+NOVEL_ALLOWANCE = 0.002
+# How often the clusters are checked for silence.
+SILENCE_CHECK = 256
+# Scores are too unsteady to record before this many samples.
+FIRST_RECORDED = 64
+# Without a detector ever fewer scores are recorded, down to one in 16: one that is attached later finds
+# a calibration, and clustering alone pays little for it.
+THINNING_SAMPLES, THINNEST = 8192, 16
+
+
+@subroutine
+def learn(state: State, weight: float, time: float, known: int, remoteness: float) -> bool:
+    """Return whether upkeep is due. `remoteness` is the sample's under density `known`, if there is one.
+
+    A `time` of NaN means that samples are the clock.
+    """
+    if state.n_samples >= FIRST_RECORDED:
+        _record_scores(state, known, remoteness)
+    state.n_samples += 1
+    if state.half_life < math.inf:
+        weight *= _growth(state, time if time == time else float(state.n_samples))
+    if weight > 0:
+        cells.survey_features(state, weight)
+        if state.watched >> 1:
+            cells.add_to_moments(state, state.whole_mean, state.whole_observed, state.whole_scatter, weight)
+        _place_sample(state, weight)
+    if state.adapts and state.n_samples % SILENCE_CHECK == 0 and tracking.any_silent(state):
+        _hasten(state)
+    return state.n_samples >= state.due or state.n_cells == state.capacity
+
+
+@subroutine
+def _record_scores(state: State, known: int, remoteness: float) -> None:
+    for density in range(state.densities):
+        stride = 1
+        if not state.watched >> density & 1:
+            stride = min(1 + state.n_samples // THINNING_SAMPLES, THINNEST)
+            if density != MIXTURE or state.n_samples % stride:
+                continue
+        value = remoteness if density == known else scoring.remoteness(state, density)
+        scoring.record(state, density, value)
+
+
+@subroutine
+def _place_sample(state: State, weight: float) -> None:
+    cell, cluster, component, opens = 0, NONE, NONE, True
+    cells.measure_cells(state)
+    if state.n_cells:
+        cell = cells.nearest_cell(state)
+        cluster, component = state.cell_cluster[cell], state.cell_component[cell]
+        gate = REPEAT_DISTANCE if state.n_cells < FREELY_FILLED * state.capacity else state.gate
+        opens = state.cell_distance[cell] > gate
+    if state.n_clustered and (opens or state.n_moving):
+        component = measure_components(state, state.n_clustered)
+        distance = state.component_distance[component] + state.d - state.n_observed
+        cluster = state.component_cluster[component] if distance < state.stray_gate else NONE
+        component = component if distance < state.novel_gate else NONE
+    if opens:
+        cell = cells.open_cell(state, cell)
+        state.cell_cluster[cell], state.cell_component[cell] = cluster, component
+    cells.add_to_cell(state, cell, weight)
+
+    is_novel = component == NONE or cluster == NONE
+    state.n_novel += is_novel
+    state.surprise = max(0.0, state.surprise + is_novel - 2 * state.novel_rate - NOVEL_ALLOWANCE)
+    if state.surprise > SURPRISING_SAMPLES:
+        _hasten(state)
+    if state.adapts and cluster != NONE:
+        if state.cluster_motion[cluster] == tracking.MOVING:
+            tracking.follow(state, cluster)
+        elif is_novel:
+            return
+        elif tracking.watch(state, cluster):
+            state.cluster_motion[cluster] = tracking.DISTURBED
+            _hasten(state)
+        state.cluster_heard[cluster] = state.n_samples
+
+
+@subroutine
+def _hasten(state: State) -> None:
+    state.due = min(state.due, state.earliest)
+
+
+@subroutine
+def _growth(state: State, time: float) -> float:
+    """The factor on the weight of a sample from that time. A late one counts as if it had decayed."""
+    if state.n_samples == 1:
+        state.now = state.epoch = time
+    state.now = max(state.now, time)
+    if state.now - state.epoch > STALE_HALF_LIVES * state.half_life:
+        rescale(state)
+        _hasten(state)
+    return 2.0 ** ((time - state.epoch) / state.half_life)
+
+
+@subroutine
+def rescale(state: State) -> None:
+    """Apply the decay since `epoch`, after which the stored weights are the true ones."""
+    kept = 2.0 ** ((state.epoch - state.now) / state.half_life)
+    state.epoch = state.now
+    d, rows = state.d, min(state.rows, state.d)
+    for cell in range(state.n_cells):
+        state.cell_weight[cell] *= kept
+        state.cell_squares[cell] *= kept * kept
+        state.cell_arrival_scatter[cell] *= kept
+        for j in range(d):
+            state.cell_observed[cell, j] *= kept
+            state.cell_trend[cell, j] *= kept
+        for row in range(rows):
+            for j in range(d):
+                state.cell_scatter[cell, row, j] *= kept
+    for j in range(d):
+        state.feature_lead[j] *= kept
+        state.feature_votes[j] *= kept
+        state.whole_observed[j] *= kept
+        for row in range(rows):
+            state.whole_scatter[row, j] *= kept

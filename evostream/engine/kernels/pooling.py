@@ -1,0 +1,138 @@
+"""Which cells are near, which to merge, and merging them."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from evostream.compiling import kernel, subroutine
+
+
+@kernel
+def list_neighbours(products: np.ndarray, nearest: np.ndarray, distances: np.ndarray) -> None:
+    """From all points' inner products (n, n), fill `nearest` (n, m): each point, then those nearest to it.
+
+    `distances` (2, n) is scratch.
+    """
+    n, m = nearest.shape
+    lengths, kept = distances[0], distances[1]
+    for other in range(n):
+        lengths[other] = products[other, other]
+    for point in range(n):
+        for rank in range(m):
+            nearest[point, rank], kept[rank] = point, math.inf
+        kept[0], worst = -math.inf, math.inf
+        for other in range(n if m > 1 else 0):
+            distance = lengths[other] - 2 * products[point, other]
+            if distance < worst and other != point:
+                rank = m - 1
+                while kept[rank - 1] > distance:
+                    kept[rank], nearest[point, rank] = kept[rank - 1], nearest[point, rank - 1]
+                    rank -= 1
+                kept[rank], nearest[point, rank] = distance, other
+                worst = kept[m - 1]
+
+
+@kernel
+def list_pairs(nearest: np.ndarray, names: np.ndarray, pairs: np.ndarray) -> int:
+    """Fill `pairs` (2, n m) with each pair of neighbours once, by their `names`, and return how many.
+
+    Points with a negative name are left out.
+    """
+    count = 0
+    for point in range(len(nearest)):
+        for rank in range(1, nearest.shape[1]):
+            other, is_listed = nearest[point, rank], False
+            if other < point:
+                for back in range(1, nearest.shape[1]):
+                    is_listed |= nearest[other, back] == point
+            if not is_listed and other != point and names[point] >= 0 and names[other] >= 0:
+                pairs[0, count], pairs[1, count] = names[point], names[other]
+                count += 1
+    return count
+
+
+@kernel
+def choose_merges(
+    weights: np.ndarray,
+    places: np.ndarray,
+    spreads: np.ndarray,
+    pairs: np.ndarray,
+    usual: float,
+    merges: int,
+    leaders: np.ndarray,
+    costs: np.ndarray,
+) -> None:
+    """Merge the cheapest of `pairs` (2, m), `merges` times, and point each cell's leader at its group.
+
+    `spreads` are the traces of the whitened scatters. A cell costs weight × ln(usual + spread / weight):
+    Ward's criterion for cells of the usual spread, but gentler on wide ones, so that scattered outliers
+    share a few wide cells and leave the rest to the data. All arguments are overwritten.
+    """
+    merged = -1
+    for _ in range(merges):
+        cheapest, least = -1, math.inf
+        for pair in range(len(costs)):
+            p, q = pairs[0, pair], pairs[1, pair]
+            if merged < 0 or leaders[p] == merged or leaders[q] == merged:
+                p, q = leaders[p], leaders[q]
+                pairs[0, pair], pairs[1, pair] = p, q
+                total = weights[p] + weights[q]
+                joint = usual + (spreads[p] + spreads[q] + _between(weights, places, p, q)) / total
+                cost = weights[p] * math.log(joint / (usual + spreads[p] / weights[p]))
+                cost += weights[q] * math.log(joint / (usual + spreads[q] / weights[q]))
+                costs[pair] = cost if p != q else math.inf
+            if costs[pair] < least:
+                cheapest, least = pair, costs[pair]
+        if cheapest < 0:
+            break
+        merged, other = pairs[0, cheapest], pairs[1, cheapest]
+        spreads[merged] += spreads[other] + _between(weights, places, merged, other)
+        weights[merged] += weights[other]
+        for j in range(places.shape[1]):
+            places[merged, j] += weights[other] / weights[merged] * (places[other, j] - places[merged, j])
+        for cell in range(len(leaders)):
+            leaders[cell] = merged if leaders[cell] == other else leaders[cell]
+
+
+@subroutine
+def _between(weights: np.ndarray, places: np.ndarray, p: int, q: int) -> float:
+    distance = 0.0
+    for j in range(places.shape[1]):
+        distance += (places[p, j] - places[q, j]) ** 2
+    return weights[p] * weights[q] / (weights[p] + weights[q]) * distance
+
+
+@kernel
+def pool_with_gaps(
+    groups: np.ndarray,
+    observed: np.ndarray,
+    means: np.ndarray,
+    scatters: np.ndarray,
+    total: np.ndarray,
+    centre: np.ndarray,
+    scatter: np.ndarray,
+    factors: np.ndarray,
+) -> None:
+    """Eq. 12 with a weight for each feature, into zeroed `total`, `centre` and `scatter`.
+
+    Members are added one at a time. `factors` (members, d) gets the vector whose square each added.
+    Scatters have the shape (members, rows, d), and group -1 is left out.
+    """
+    rows, d = scatters.shape[1:]
+    for member in range(len(groups)):
+        group = groups[member]
+        if group < 0:
+            continue
+        for j in range(d):
+            before, weight = total[group, j], observed[member, j]
+            total[group, j] = before + weight
+            share = weight / (before + weight) if weight > 0 else 0.0
+            gap = means[member, j] - centre[group, j]
+            centre[group, j] = centre[group, j] + share * gap if before > 0 else means[member, j]
+            factors[member, j] = math.sqrt(before * share) * gap
+        for row in range(rows):
+            for j in range(d):
+                along = factors[member, row] if rows > 1 else factors[member, j]
+                scatter[group, row, j] += scatters[member, row, j] + along * factors[member, j]

@@ -1,0 +1,102 @@
+"""How remote `state.sample` is, as a squared distance, and the record of how remote samples have been."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from evostream.compiling import subroutine
+from evostream.engine.kernels.binding import bits, from_bits
+from evostream.engine.kernels.cells import measure_cells
+from evostream.engine.kernels.mixture import measure_components, measure_whole
+from evostream.engine.kernels.state import MIXTURE, SCORE_BINS, State
+
+# A sample is as remote as the nearest tenth of the stream is from it. A smaller clump cannot vouch for
+# its own members.
+NEAR_MASS = 0.1
+# Members of a small cluster that has persisted are at most this much more remote than their distance
+# from it: six standard deviations, which is unusual, but less so than a lone sample far from everything.
+RARITY = 36.0
+# Halvings of the search for the radius that holds NEAR_MASS. The mean distance is at its maximum at
+# that radius, so an error in it hardly shows.
+RADIUS_STEPS = 10
+# The histogram spans these values of asinh(standardised log remoteness): fine bins where thresholds
+# fall, and room for any outlier.
+LOWEST_LEVEL, HIGHEST_LEVEL = -4.0, 8.0
+
+
+@subroutine
+def remoteness(state: State, density: int) -> float:
+    """A squared distance, about d for a usual sample. A missing feature adds the 1 that is usual."""
+    if state.n_observed == 0 or state.n_components == 0:
+        return 0.0
+    unseen = state.d - state.n_observed
+    if density != MIXTURE:
+        return measure_whole(state, density)[0] + unseen
+    measure_components(state, state.n_components)
+    measure_cells(state)
+    by_cells = _reach_over_cells(state) / state.cell_unit
+    reach = math.sqrt((_reach_over_components(state) + unseen) * (by_cells + unseen))
+    for k in range(state.n_components):
+        reach = min(reach, (state.component_distance[k] + unseen + RARITY) * state.component_doubt[k])
+    return reach
+
+
+@subroutine
+def _reach_over_components(state: State) -> float:
+    """The mean distance to the nearest NEAR_MASS of the components."""
+    distance, mass = state.component_distance, state.component_mass
+    wanted, total, radius = NEAR_MASS, 0.0, -1.0
+    while wanted > 0:
+        nearest, found = math.inf, 0.0
+        for k in range(state.n_components):
+            if radius < distance[k] <= nearest and mass[k] > 0:
+                found = mass[k] + (found if distance[k] == nearest else 0.0)
+                nearest = distance[k]
+        if found == 0:
+            break
+        total += min(found, wanted) * nearest
+        wanted, radius = wanted - found, nearest
+    return total / NEAR_MASS
+
+
+@subroutine
+def _reach_over_cells(state: State) -> float:
+    """The same over the cells, which are too many to take in order.
+
+    For any radius r it is at least r − Σ mass (r − distance)₊ / NEAR_MASS, and equal at the right one.
+    """
+    c, distance, mass = state.n_cells, state.cell_distance, state.cell_mass
+    low, high = np.int32(0x7FFFFFFF), np.int32(0)
+    for cell in range(c):
+        low, high = min(low, bits(distance[cell])), max(high, bits(distance[cell]))
+    for _ in range(RADIUS_STEPS):
+        middle = np.int32(low + (high - low) // 2)
+        radius, within = from_bits(middle), np.float32(0)
+        for cell in range(c):
+            held = mass[cell]
+            within += held if distance[cell] <= radius else np.float32(0)
+        low, high = (middle, high) if within < NEAR_MASS else (low, middle)
+    radius, short = from_bits(low), np.float32(0)
+    for cell in range(c):
+        short += mass[cell] * max(radius - distance[cell], np.float32(0))
+    return max(0.0, radius - short / NEAR_MASS)
+
+
+@subroutine
+def as_score(state: State, remoteness: float) -> float:
+    """Into [0, 1), so slowly that any two distances still differ."""
+    return 1 - 1 / (1 + math.log1p(remoteness / state.score_unit)) ** 2 if remoteness > 0 else 0.0
+
+
+@subroutine
+def record(state: State, density: int, remoteness: float) -> None:
+    level = math.asinh(math.log(remoteness / state.d + 1e-300) * math.sqrt(state.d / 2))
+    position = (level - LOWEST_LEVEL) / (HIGHEST_LEVEL - LOWEST_LEVEL) * SCORE_BINS
+    state.scores_recent[density, int(min(max(position, 0.0), SCORE_BINS - 1.0))] += 1
+
+
+def bin_edges(d: int) -> np.ndarray:
+    """The log remoteness at the edges of the bins that `record` fills."""
+    return np.sinh(np.linspace(LOWEST_LEVEL, HIGHEST_LEVEL, SCORE_BINS + 1)) / math.sqrt(d / 2) + math.log(d)
