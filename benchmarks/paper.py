@@ -36,6 +36,8 @@ COLUMNS = {
 }
 SHOULD_MERGE = {"overlapping": True, "apart": False, "small inside large": True, "orthogonal": False}
 DIMENSIONS = (2, 100)
+# There are about 150 timings, and the whole run should take under a minute.
+SECONDS_A_TIMING = 0.15
 
 
 def print_table(title, header, rows):
@@ -101,15 +103,23 @@ def table_of_values():
 
 def table_of_times():
     def microseconds(gaussians, measure):
-        return 1e6 * best_seconds(functools.partial(overlap_matrix, *gaussians, measure, "cpu"), 0.1)
+        return 1e6 * best_seconds(
+            functools.partial(overlap_matrix, *gaussians, measure, "cpu"), SECONDS_A_TIMING
+        )
 
     rows = []
     for d, c in zip(DIMENSIONS, (256, 48), strict=True):
         pairs = [scenario(name, d) for name in SHOULD_MERGE]
         alone = [np.mean([microseconds(pair, measure) for pair in pairs]) for measure in COLUMNS]
         together = [microseconds(random_gaussians(c, d), measure) / (c * (c + 1) / 2) for measure in COLUMNS]
-        rows.append([d, "a call on one pair", *(f"{time:.0f}" for time in alone)])
-        rows.append([d, f"a pair among {c} Gaussians", *(f"{time:.3g}" for time in together)])
+        rows.append([d, "a call on one pair", *(f"{time:,.0f}" for time in alone)])
+        rows.append(
+            [
+                d,
+                f"a pair among {c} Gaussians",
+                *(f"{time:.2g}" if time < 10 else f"{time:,.0f}" for time in together),
+            ]
+        )
     print_table("Table 1: times", ["d", "µs for", *COLUMNS.values()], rows)
 
 
@@ -141,6 +151,10 @@ def table_of_claims():
         rows.append(
             [f"O of the orthogonal pair with counts of {n:,}, d = 100", f"{overlap_matrix(*pair)[0, 1]:.2f}"]
         )
+    pair = [100, 100], np.zeros((2, 100)), [np.eye(100)] * 2
+    rows.append(
+        ["O of two identical Gaussians with counts of 100, d = 100", f"{overlap_matrix(*pair)[0, 1]:.2f}"]
+    )
     gaussians, _ = fragments(rng, clusters=10, d=2, spacing=2)
     excess = (overlap_matrix(*gaussians, "overlap_hadamard") - overlap_matrix(*gaussians))[
         np.triu_indices(len(gaussians[0]), 1)
@@ -188,8 +202,7 @@ def merge_pair_by_pair(gaussians):
     """Always merge the pair that overlaps most. Only the new Gaussian's pairs are measured again."""
     state = CpuGaussians(*(part.copy() for part in gaussians))
     c = len(state.counts)
-    groups, alive, values = np.arange(c), np.ones(c, bool), np.full((c, c), np.inf)
-    values[:] = state.overlap_matrix()
+    groups, alive, values = np.arange(c), np.ones(c, bool), state.overlap_matrix()
     np.fill_diagonal(values, np.inf)
     steps = 1
     while True:
@@ -219,13 +232,13 @@ def table_of_strategies():
         "pair by pair": merge_pair_by_pair,
     }
     rows = []
-    for d, spacing in ((2, 8), (2, 5), (2, 4), (32, 8), (32, 4)):
+    for d, spacing in ((2, 8), (2, 5), (2, 4), (32, 8), (32, 3)):
         draws = [fragments(np.random.default_rng(seed), 12, d, spacing) for seed in range(5)]
         for name, strategy in strategies.items():
             results = []
             for gaussians, truth in draws:
                 groups, steps = strategy(gaussians)
-                seconds = best_seconds(functools.partial(strategy, gaussians), 0.05)
+                seconds = best_seconds(functools.partial(strategy, gaussians), SECONDS_A_TIMING)
                 results.append((len(set(groups)), adjusted_rand_score(truth, groups), steps, 1e3 * seconds))
             left, ari, steps, time = np.mean(results, axis=0)
             rows.append([d, spacing, name, f"{left:.1f}", f"{ari:.2f}", f"{steps:.0f}", f"{time:.1f}"])
@@ -267,7 +280,10 @@ def draw_clique_merge(path):
     before, after = figure.subplots(1, 2, sharex=True, sharey=True, subplot_kw={"aspect": "equal"})
     sizes = np.bincount(merged.groups)
     palette = itertools.cycle(["C0", "C1", "C2", "C3", "C4", "C5", "C6", "C8", "C9"])  # C7 is grey
-    colours = [next(palette) if size > 1 else "black" for size in sizes]
+    colours = ["black"] * len(sizes)
+    for group in merged.means[:, 0].argsort():  # left to right, so that neighbours differ
+        if sizes[group] > 1:
+            colours[group] = next(palette)
     for mean, covariance, group in zip(*gaussians[1:], merged.groups, strict=True):
         draw_ellipse(before, mean, covariance, color=colours[group], linewidth=1.2)
         draw_ellipse(after, mean, covariance, color="0.85", linewidth=1)
