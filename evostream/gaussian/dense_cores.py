@@ -40,9 +40,9 @@ def grow_cliques_in_core(n: int, first: np.ndarray, second: np.ndarray, cost: np
 def _core(n: int, first: np.ndarray, second: np.ndarray, cost: np.ndarray) -> tuple[np.ndarray, ...]:
     while True:
         dense = np.bincount(first, minlength=n) + np.bincount(second, minlength=n) > MOST_SPARSE_NEIGHBOURS
-        inside = (dense[first] & dense[second]).nonzero()[0]
-        if len(inside) < FEWEST_CORE_EDGES:
+        if np.count_nonzero(dense) <= MOST_SPARSE_NEIGHBOURS + 1:
             return first[:0], second[:0], cost[:0]
+        inside = (dense[first] & dense[second]).nonzero()[0]
         if len(inside) == len(first):
             return first, second, cost
         first, second, cost = first[inside], second[inside], cost[inside]

@@ -30,18 +30,19 @@ def check_device(device: str) -> None:
 def missing_for_gpu() -> str | None:
     """What stands in the way of using a GPU, or None. This imports CuPy, which takes a while."""
     try:
-        import cupy
+        # A bare `import cupy` would also succeed on any folder of that name.
+        from cupy import cuda
     except ImportError as error:
         if error.name == "cupy":
             return f"CuPy is not installed. {INSTALL_HINT}"
         return f"CuPy is installed but cannot be imported ({error}). Check that it matches your CUDA version."
     try:
-        if cupy.cuda.runtime.getDeviceCount() == 0:
+        if cuda.runtime.getDeviceCount() == 0:
             return "CuPy finds no CUDA device. Check CUDA_VISIBLE_DEVICES."
     except RuntimeError as error:
         return f"CuPy finds no NVIDIA GPU with a working driver ({error}). Check that nvidia-smi lists one."
     try:
-        cupy.cuda.nvrtc.getVersion()
+        cuda.nvrtc.getVersion()
     except (ImportError, OSError, RuntimeError) as error:
         return f"CuPy cannot load NVRTC, the CUDA compiler ({error}). {INSTALL_HINT}"
     return None

@@ -76,7 +76,8 @@ def _bhattacharyya(gaussians: Gaussians, *, arithmetic: bool) -> PairMeasure:
     def between(first: Array, second: Array) -> Array:
         log_det, distance = gaussians.average(first, second)
         own = gaussians.log_dets[first], gaussians.log_dets[second]
-        log_mean_det = np.logaddexp(*own) - math.log(2) if arithmetic else (own[0] + own[1]) / 2
+        with np.errstate(invalid="ignore"):  # a singular covariance has NaN here
+            log_mean_det = np.logaddexp(*own) - math.log(2) if arithmetic else (own[0] + own[1]) / 2
         return distance / 8 + (log_det - log_mean_det) / 2
 
     return between
@@ -84,7 +85,13 @@ def _bhattacharyya(gaussians: Gaussians, *, arithmetic: bool) -> PairMeasure:
 
 def _wasserstein(gaussians: Gaussians) -> PairMeasure:
     xp, means = gaussians.xp, gaussians.means
-    roots = (xp.sqrt if gaussians.is_diagonal else xp.linalg.cholesky)(gaussians.covariances)
+    if gaussians.is_diagonal:
+        roots = xp.sqrt(gaussians.covariances)
+    else:
+        # One singular covariance would fail the whole batch. `find_edges` drops its pairs, whatever they get.
+        singular = np.isnan(gaussians.log_dets)[:, None, None]
+        identity = xp.asarray(np.eye(means.shape[1]))
+        roots = xp.linalg.cholesky(np.where(singular, identity, gaussians.covariances))
     step = max(1, WASSERSTEIN_ENTRIES_AT_ONCE // math.prod(roots.shape[1:]))
 
     def reshaping_cost(p: Array, q: Array) -> Array:

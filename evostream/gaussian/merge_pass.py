@@ -160,6 +160,5 @@ def _screen(
         if len(undecided):
             keep[undecided] = gaussians.average(first[undecided], second[undecided])[1] < 2 * bound
     kept = keep.nonzero()[0]
-    return Edges(
-        to_host(first[kept]), to_host(second[kept]), to_host(value[kept]), to_host(compared.loss[kept])
-    )
+    edges = Edges(first[kept], second[kept], value[kept], compared.loss[kept])
+    return edges if gaussians.xp is np else Edges(*map(to_host, edges))

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -18,8 +19,17 @@ from evostream.limits import MAX_FULL_FEATURES
 from . import emulated_cupy, naive, nvrtc
 
 
-@pytest.mark.parametrize(("c", "d"), [(5, 1), (35, 8), (10, 9), (10, 32), (3, 61), (5, 70), (2, 256)])
+@pytest.mark.parametrize(("c", "d"), [(5, 1), (35, 8), (10, 9), (10, 32), (3, 35), (5, 70), (2, 113)])
 def test_every_layout_matches_the_oracle(cupy, c, d):
+    assert_gpu_matches_the_oracle(c, d)
+
+
+@pytest.mark.parametrize(("c", "d"), [(70, 64), (20, 100), (9, MAX_FULL_FEATURES)])
+def test_sizes_too_slow_to_emulate_match_the_oracle_on_a_real_gpu(real_gpu, c, d):
+    assert_gpu_matches_the_oracle(c, d)
+
+
+def assert_gpu_matches_the_oracle(c, d):
     gaussians = naive.random_gaussians(c, d, spread=d**-0.5)
     assert_allclose(overlap_matrix(*gaussians, device="gpu"), naive.matrix("overlap", *gaussians), atol=1e-10)
     found = find_edges(*gaussians, measure="overlap", threshold=np.inf, guard=0.7, device="gpu")
@@ -88,8 +98,9 @@ def test_past_256_features_auto_takes_the_cpu_and_gpu_refuses(cupy):
         overlap_matrix(*gaussians, device="gpu")
 
 
-def test_without_cupy_gpu_says_what_to_install_and_auto_carries_on(replace_cupy):
-    replace_cupy(None)
+@pytest.mark.parametrize("module", [None, types.ModuleType("cupy")], ids=["absent", "a folder of that name"])
+def test_without_cupy_gpu_says_what_to_install_and_auto_carries_on(replace_cupy, module):
+    replace_cupy(module)
     gaussians = naive.random_gaussians(800, 2)
     with pytest.raises(RuntimeError, match=r"CuPy is not installed.*gpu extra"):
         overlap_matrix(*gaussians, device="gpu")

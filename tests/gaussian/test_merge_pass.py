@@ -52,11 +52,12 @@ def test_all_pairs_in_several_chunks(monkeypatch):
     assert_edges(found, naive.edges("overlap", 1.0, np.inf, *gaussians))
 
 
-def test_a_singular_covariance_gets_no_edges_and_spoils_no_others(device):
+@pytest.mark.parametrize("measure", MEASURES)
+def test_a_singular_covariance_gets_no_edges_and_spoils_no_others(device, measure):
     gaussians = naive.random_gaussians(6, 3)
-    expected = naive.edges("overlap", np.inf, np.inf, *gaussians)
-    gaussians[2][0] = 0
-    found = find_edges(*gaussians, measure="overlap", threshold=np.inf, guard=False, device=device)
+    expected = naive.edges(measure, np.inf, np.inf, *gaussians)
+    gaussians[2][0] = 1
+    found = find_edges(*gaussians, measure=measure, threshold=np.inf, guard=False, device=device)
     assert_edges(found, expected[expected[:, 0] > 0])
 
 
