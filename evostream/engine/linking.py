@@ -1,0 +1,119 @@
+"""From components to groups: those that overlap, with no valley between them, are parts of one shape."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from evostream.engine import matrices, neighbours
+from evostream.engine.components import MergeRule, Mixture
+from evostream.engine.kernels.fitting import count_along
+from evostream.engine.metric import Cloud
+
+# Gaps are between two means, in units of the sum of the two deviations along the line between them.
+# Two halves of a uniform band are √3 apart.
+NESTED_GAP, CROSSING_GAP, WIDEST_GAP = 0.5, 1.2, 3.5
+# Components that lie across each other are distinct if their D_O is above the paper's threshold.
+CROSSING_OVERLAP = 1.5
+# The Bhattacharyya distance up to which two components are parts of one shape. Pieces of a thin curve
+# differ much in direction, so the bound grows with the share of their variance that lies along the line.
+ALIKE, ALIKE_ALONG = 1.0, 12.0
+# Weight is counted at stations on the line, within these shares of its length: a broad window, and a
+# narrow one for a sharp valley.
+STATIONS = np.linspace(0.0, 1.0, 17)
+WINDOWS = np.array([0.2, 0.08])
+# A valley holds less than this share of what its lower bank does, and is that many standard errors deep.
+# A sparse curve has chance gaps just where the components end, so there it takes more.
+VALLEY_DEPTH = 0.75
+VALLEY_ERRORS, VALLEY_ERRORS_ALONG = 1.6, 2.6
+# The last pass's verdict on a pair stands unless the evidence is this many times stronger, or weaker.
+INERTIA = 1.25
+# Two groups stay apart if both peaks are this many times denser than the pass between them.
+PROMINENCE = 4.0
+
+
+class Links(NamedTuple):
+    first: np.ndarray
+    second: np.ndarray
+    log_saddle: np.ndarray  # the density at the lowest point between them
+
+
+def link(cloud: Cloud, mixture: Mixture, log_peaks: np.ndarray, rule: MergeRule, earlier: np.ndarray) -> np.ndarray:
+    """A group for each component. `earlier` is the cluster that each was mostly in, or -1."""
+    leaders, peaks = list(range(mixture.size)), log_peaks.tolist()
+
+    def leader(part: int) -> int:
+        while leaders[part] != part:
+            leaders[part] = part = leaders[leaders[part]]
+        return part
+
+    links = _find_links(cloud, mixture, log_peaks, rule, earlier)
+    order = np.argsort(-links.log_saddle, kind="stable")
+    # From the densest pass down, as in ToMATo, so that a thin bridge cannot join two peaks.
+    for first, second, saddle in zip(*(column[order].tolist() for column in links), strict=True):
+        low, high = sorted((leader(first), leader(second)), key=peaks.__getitem__)
+        if peaks[low] - saddle < np.log(PROMINENCE):
+            leaders[low] = high
+    return neighbours.compact(np.array([leader(part) for part in range(mixture.size)]))
+
+
+def _find_links(
+    cloud: Cloud, mixture: Mixture, log_peaks: np.ndarray, rule: MergeRule, earlier: np.ndarray
+) -> Links:
+    edges = rule.edges(mixture, _touching(cloud, mixture)) if mixture.size > 1 else None
+    if edges is None or not len(edges.first):
+        return Links(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
+    p, q, rows = edges.first, edges.second, cloud.floor.shape[0]
+    pairs = np.stack([p, q])
+    own, shift = mixture.covariances[pairs], mixture.means[q] - mixture.means[p]
+    both = own[0] + own[1]
+    direction = matrices.solve(both, shift)  # Fisher's: the one that separates them best
+    distance = np.maximum((direction * shift).sum(axis=1), 1e-12)
+    direction /= distance[:, None]  # now the means are one apart
+    squares = matrices.outer(direction, direction, rows)
+    gap = 1 / (np.sqrt((own * squares).sum(axis=(2, 3))).sum(axis=0) + 1e-12)
+    along = (own * matrices.outer(shift, shift, rows)).sum(axis=(2, 3)) / matrices.diagonal(own).sum(axis=2)
+    along = along.min(axis=0) / ((shift**2).sum(axis=1) + 1e-12)
+
+    log_dets = 2 * (np.log(mixture.weights) - log_peaks)
+    bhattacharyya = distance / 4 + matrices.log_det(both / 2) / 2 - (log_dets[p] + log_dets[q]) / 4
+    shares = (mixture.weights[p] / (mixture.weights[p] + mixture.weights[q]))[:, None, None]
+    merged = shares * own[0] + (1 - shares) * (own[1] + shares * matrices.outer(shift, shift, rows))
+    overlap = np.log(2) + matrices.log_det(merged) - np.logaddexp(log_dets[p], log_dets[q])
+    is_known = (earlier[p] >= 0) & (earlier[q] >= 0)
+    inertia = np.where(is_known, np.where(earlier[p] == earlier[q], INERTIA, 1 / INERTIA), 1.0)
+
+    depth, errors = _valleys(cloud, mixture, pairs, direction, squares)
+    joins = (gap < WIDEST_GAP) & (errors < inertia * (VALLEY_ERRORS + VALLEY_ERRORS_ALONG * along))
+    joins &= (gap > CROSSING_GAP) | (overlap < CROSSING_OVERLAP)
+    joins &= (gap < NESTED_GAP) | (bhattacharyya < ALIKE + ALIKE_ALONG * along)
+    log_saddle = np.minimum(log_peaks[p], log_peaks[q]) + np.log(depth)
+    return Links(p[joins], q[joins], log_saddle[joins])
+
+
+def _touching(cloud: Cloud, mixture: Mixture) -> np.ndarray:
+    """The pairs of components that have neighbouring cells."""
+    near = mixture.groups[neighbours.nearest(cloud.places)]
+    low, high = np.minimum(near[:, :1], near), np.maximum(near[:, :1], near)
+    return np.stack(np.divmod(np.unique((low * mixture.size + high)[low != high]), mixture.size))
+
+
+def _valleys(
+    cloud: Cloud, mixture: Mixture, pairs: np.ndarray, direction: np.ndarray, squares: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each pair, the least ratio of density to that of the lower bank, and how sure a valley is."""
+    squares = matrices.flat(squares)
+    positions = direction @ cloud.places.T - (direction * mixture.means[pairs[0]]).sum(axis=1)[:, None]
+    variances = squares @ matrices.flat(cloud.scatters).T / np.maximum(cloud.weights - 1, cloud.weights / 2)
+    widths = np.sqrt(3 * np.maximum(variances + (squares @ cloud.floor.ravel())[:, None], 1e-12))
+    counts = np.zeros((pairs.shape[1], len(WINDOWS), len(STATIONS)))
+    count_along(cloud.weights, mixture.owners, mixture.shares, pairs, positions, widths, STATIONS, WINDOWS, counts)
+    broad = counts[:, :1]
+    bank = np.minimum(np.maximum.accumulate(broad, axis=2), np.maximum.accumulate(broad[..., ::-1], axis=2)[..., ::-1])
+    scale = (WINDOWS / WINDOWS[0])[:, None]
+    expected = bank * scale
+    # Anscombe's transform gives a Poisson count a variance of one.
+    errors = 2 * (np.sqrt(expected + 0.375) - np.sqrt(counts + 0.375)) / np.sqrt(1 + scale)
+    errors[counts >= VALLEY_DEPTH * expected] = 0.0
+    return ((broad + 1) / (bank + 1)).min(axis=(1, 2)), errors.max(axis=(1, 2))

@@ -1,0 +1,79 @@
+"""Algebra on matrices of shape (..., rows, d). A single row stands for a diagonal matrix.
+
+Outside the kernels, only this file tells the two forms apart.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+
+def is_diagonal(matrices: np.ndarray) -> bool:
+    return matrices.shape[-2] == 1
+
+
+def diagonal(matrices: np.ndarray) -> np.ndarray:
+    return matrices[..., 0, :] if is_diagonal(matrices) else matrices.diagonal(0, -2, -1)
+
+
+def from_diagonal(values: np.ndarray, rows: int) -> np.ndarray:
+    return values[..., None, :] if rows == 1 else values[..., None, :] * np.eye(rows)
+
+
+def squeezed(matrices: np.ndarray) -> np.ndarray:
+    """In the shape that `evostream.gaussian` takes."""
+    return matrices[..., 0, :] if is_diagonal(matrices) else matrices
+
+
+def flat(matrices: np.ndarray) -> np.ndarray:
+    return matrices.reshape(len(matrices), matrices.shape[1] * matrices.shape[2])
+
+
+def outer(first: np.ndarray, second: np.ndarray, rows: int) -> np.ndarray:
+    return (first * second)[..., None, :] if rows == 1 else first[..., :, None] * second[..., None, :]
+
+
+def sum_of_squares(vectors: np.ndarray, weights: np.ndarray, rows: int) -> np.ndarray:
+    """The weighted sum of each vector's outer product with itself."""
+    return (weights @ vectors**2)[None] if rows == 1 else (vectors.T * weights) @ vectors
+
+
+def apply(matrix: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    return vectors * matrix if is_diagonal(matrix) else vectors @ matrix.T
+
+
+def product(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return first * second if is_diagonal(second) else first @ second
+
+
+def gram(matrix: np.ndarray) -> np.ndarray:
+    """MᵀM."""
+    return matrix**2 if is_diagonal(matrix) else matrix.T @ matrix
+
+
+def transformed(matrix: np.ndarray, covariances: np.ndarray) -> np.ndarray:
+    """M C Mᵀ."""
+    if is_diagonal(matrix):
+        return covariances * matrix * matrix
+    d = len(matrix)
+    half = (covariances.reshape(-1, d) @ matrix.T).reshape(covariances.shape)
+    return matrix @ half
+
+
+def whiteners(covariances: np.ndarray) -> np.ndarray:
+    """The lower triangular W with W C Wᵀ = I."""
+    if is_diagonal(covariances):
+        return 1 / np.sqrt(covariances)
+    return np.tril(np.linalg.inv(np.linalg.cholesky(covariances)))
+
+
+def solve(covariances: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    if is_diagonal(covariances):
+        return vectors / covariances[..., 0, :]
+    return np.linalg.solve(covariances, vectors[..., None])[..., 0]
+
+
+def log_det(covariances: np.ndarray) -> np.ndarray:
+    if is_diagonal(covariances):
+        return np.log(covariances[..., 0, :]).sum(axis=-1)
+    return np.linalg.slogdet(covariances)[1]

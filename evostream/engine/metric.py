@@ -1,0 +1,134 @@
+"""The metric that all cells share, which is what frees the model from units and scalers."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from evostream.engine import matrices, neighbours
+from evostream.engine.cells import Cells
+from evostream.engine.kernels.cells import FARTHEST_PLACE
+from evostream.engine.kernels.state import State
+
+# The typical cell's shape is drawn this far toward the features' own scales. Left alone it would feed
+# on itself, as cells take the shape of the metric that made them.
+SHRINKAGE = 0.4
+# A cell that is this many times wider than is typical, in variance, counts as only that wide.
+WIDEST_CELL = 4.0
+# A feature's scale is at most this many times what it would be without the cells beyond that many
+# deviations. So one faulty reading cannot make a feature count for nothing.
+SPIKE_DEVIATIONS = 5.0
+SPIKE_ROUNDS = 6
+# A constant feature has no scale. This share of its value stands in, so that any change stands out.
+CONSTANT_SCALE = 1e-4
+# Rounding leaves a constant feature a deviation of this share of its value, at most.
+ROUNDING = 1e-14
+# Squares of the reciprocal of a scale must be finite.
+SMALLEST_SCALE = 1e-140
+
+
+class Metric(NamedTuple):
+    origin: np.ndarray
+    whitener: np.ndarray  # (rows, d)
+    sharpness: np.ndarray  # the reciprocal deviation of each feature alone
+
+    @classmethod
+    def read(cls, state: State) -> Metric:
+        return cls(*(state.used("metric_" + name).copy() for name in cls._fields))
+
+    def write(self, state: State) -> None:
+        for name, values in zip(self._fields, self, strict=True):
+            state.put("metric_" + name, values)
+
+    def places(self, means: np.ndarray) -> np.ndarray:
+        return matrices.apply(self.whitener, means - self.origin).clip(-FARTHEST_PLACE, FARTHEST_PLACE)
+
+    def spreads(self, scatters: np.ndarray) -> np.ndarray:
+        """The traces of the scatters, once whitened."""
+        return np.maximum(matrices.flat(scatters) @ matrices.gram(self.whitener).ravel(), 0.0)
+
+
+class Scales(NamedTuple):
+    """Each feature on its own."""
+
+    centre: np.ndarray
+    scale: np.ndarray
+    floor: np.ndarray  # the variance that its resolution leaves, which no Gaussian may go below
+    varies: np.ndarray
+
+
+def measure_features(cells: Cells, state: State) -> Scales:
+    within = matrices.diagonal(cells.scatter)
+    centre, variance = _moments(cells.weight[:, None], cells.mean, within)
+    step = state.used("feature_step")
+    varies = np.isfinite(step) | (variance > (ROUNDING * centre) ** 2)
+    floor = np.where(np.isfinite(step), step, 0.0) ** 2 / 12
+    # A feature that mostly has one value is scaled by the size of its departures, not by how rare they are.
+    votes = np.maximum(state.used("feature_votes"), np.finfo(float).tiny)
+    departing = np.clip(1 - state.used("feature_lead") / votes, 1 / (state.n_samples + 1), 1.0)
+
+    calm_centre, calm = centre, variance
+    squares = within / cells.weight[:, None]
+    kept = np.ones(within.shape, bool)
+    for _ in range(SPIKE_ROUNDS):
+        inside = kept & ((cells.mean - calm_centre) ** 2 + squares <= SPIKE_DEVIATIONS**2 * calm)
+        inside |= (departing < 0.5) | ~varies
+        if (inside == kept).all():
+            break
+        kept = inside
+        calm_centre, calm = _moments(cells.weight[:, None] * kept, cells.mean, within * kept)
+    scale = np.sqrt(np.minimum(variance, SPIKE_DEVIATIONS**2 * calm) / departing + floor)
+    varies &= scale > SMALLEST_SCALE
+    stand_in = CONSTANT_SCALE * np.where(np.abs(centre) > SMALLEST_SCALE, np.abs(centre), 1.0)
+    return Scales(calm_centre, np.where(varies, scale, stand_in), floor, varies)
+
+
+def _moments(weights: np.ndarray, means: np.ndarray, within: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    total = np.maximum(weights.sum(axis=0), np.finfo(float).tiny)
+    centre = (weights * means).sum(axis=0) / total
+    return centre, (within + weights * (means - centre) ** 2).sum(axis=0) / total
+
+
+def fit_metric(cells: Cells, scales: Scales, earlier: Metric | None) -> Metric:
+    """Whiten by the typical cell's covariance. `earlier` says which cells are neighbours, and too wide."""
+    d, rows, sharpness = len(scales.scale), cells.rows, scales.varies / scales.scale
+    if earlier is None:
+        earlier = Metric(scales.centre, matrices.from_diagonal(sharpness, rows), sharpness)
+    else:
+        earlier = earlier._replace(whitener=earlier.whitener * scales.varies)
+    # A cell of one sample has no scatter, but the gap to its neighbour is worth a sample of it.
+    places = earlier.places(cells.mean)
+    neighbour = neighbours.nearest(places, 1)[:, -1]
+    lent = np.minimum(cells.weight, 1.0)
+    evidence = cells.weight * (1 - 1 / cells.samples) + lent
+    widths = (earlier.spreads(cells.scatter) + lent * ((places - places[neighbour]) ** 2).sum(axis=1) / 2) / evidence
+    order = widths.argsort()
+    typical = widths[order[np.searchsorted(evidence[order].cumsum(), evidence.sum() / 2)]]
+    shares = np.minimum(1.0, WIDEST_CELL * typical / np.where(widths > 0, widths, 1.0)) / evidence.sum()
+
+    shape = (shares @ matrices.flat(cells.scatter)).reshape(rows, d)
+    shape += matrices.sum_of_squares(cells.mean - cells.mean[neighbour], shares * lent / 2, rows)
+    shape += matrices.from_diagonal(scales.floor, rows)
+    shape = matrices.transformed(matrices.from_diagonal(sharpness, rows), shape)
+    size = matrices.diagonal(shape).sum() / max(scales.varies.sum(), 1)
+    shrinkage = SHRINKAGE + (1 - SHRINKAGE) * min(1.0, 2 * rows / evidence.sum())
+    sphere = np.where(scales.varies, shrinkage * (size if size > 0 else 1.0), 1.0)
+    shape = (1 - shrinkage) * shape + matrices.from_diagonal(sphere, rows)
+    whitener = matrices.whiteners(shape) / scales.scale
+    return Metric(scales.centre, whitener, 1 / (np.sqrt(matrices.diagonal(shape)) * scales.scale))
+
+
+class Cloud(NamedTuple):
+    """Cells in the metric's coordinates, as a pass sees them."""
+
+    weights: np.ndarray
+    places: np.ndarray
+    scatters: np.ndarray
+    floor: np.ndarray  # (rows, d), to add to every covariance
+
+
+def whiten(cells: Cells, metric: Metric, scales: Scales) -> Cloud:
+    floor = matrices.from_diagonal(np.where(scales.varies, scales.floor, scales.scale**2), cells.rows)
+    scatters = matrices.transformed(metric.whitener, cells.scatter)
+    return Cloud(cells.weight, metric.places(cells.mean), scatters, matrices.transformed(metric.whitener, floor))
