@@ -105,12 +105,16 @@ def set_in_motion(cells: Cells, clusters: Cells, state: State) -> Cells | None:
     motion[has_settled], motion[starts] = AT_REST, MOVING
     velocity[starts], velocity[has_settled] = slope[starts], 0.0
     has_changed = is_sloped | (np.abs(state.used("cluster_lean")) > tracking.LEAN_BOUND / 2)
-    memory[starts] = np.where(has_changed, 2 * tracking.LEAST_MEMORY, np.minimum(samples, MOVING_SAMPLES))[starts]
+    memory[starts] = np.where(has_changed, 2 * tracking.LEAST_MEMORY, np.minimum(samples, MOVING_SAMPLES))[
+        starts
+    ]
     state.used("cluster_lean")[starts | has_settled] = state.used("cluster_swell")[starts | has_settled] = 0.0
     state.n_moving = np.count_nonzero(motion == MOVING)
     if not starts.any():
         return None
-    return _carried_forward(cells, np.where(cells.cluster[:, None] == NONE, 0.0, slope[cells.cluster]), state.n_samples)
+    return _carried_forward(
+        cells, np.where(cells.cluster[:, None] == NONE, 0.0, slope[cells.cluster]), state.n_samples
+    )
 
 
 def _carried_forward(cells: Cells, velocity: np.ndarray, now: float) -> Cells:

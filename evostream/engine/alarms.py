@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import chdtri
@@ -23,6 +24,13 @@ UNCALIBRATED_MARGIN = 3.0
 # Scores beyond a level are outliers, not tail, if there are this many times more of them than the
 # tail up to that level leads one to expect, and they are at most that share of the stream.
 EXCESS, MOST_OUTLIERS = 6.0, 0.25
+
+
+class Rule(NamedTuple):
+    """Alarms go by density if there is a bound on it, and else by the false alarm rate."""
+
+    rate: float
+    log_epsilon: float | None
 
 
 def settle(state: State) -> None:

@@ -96,6 +96,12 @@ class Cells(NamedTuple):
     def total(self) -> Cells:
         return self.pooled(np.zeros(self.size, np.int64), 1)
 
+    def sharpness(self) -> np.ndarray:
+        """The reciprocal deviation of each feature over all the cells, or 0 if it has none."""
+        total = self.total()
+        scatter = matrices.diagonal(total.scatter)[0]
+        return np.sqrt(total.observed[0] / np.where(scatter > 1e-280, scatter, np.inf))
+
     def decayed(self, kept: float) -> Cells:
         """With every sample's weight multiplied by `kept`."""
         scaled = ("weight", "arrival_scatter", "observed", "trend", "scatter")

@@ -153,7 +153,9 @@ def _assign(cloud: Cloud, mixture: Mixture, near: np.ndarray) -> tuple[float, np
     log_peaks = np.log(weights / weights.sum() + 1e-300) - log_dets / 2
     shares, best = np.empty((c, near.shape[1])), np.empty(c, np.int64)
     cells = cloud.weights, cloud.places, matrices.flat(cloud.scatters)
-    likelihood = fitting.assign(*cells, mixture.groups, near, log_peaks, mixture.means, precisions, shares, best, gap)
+    likelihood = fitting.assign(
+        *cells, mixture.groups, near, log_peaks, mixture.means, precisions, shares, best, gap
+    )
     # A covariance costs what fitting noise would gain it, as in AIC, as far as the prior leaves it free.
     freedom = weights / (weights + PRIOR_SAMPLES + rows)
     penalty = mixture.size * _component_cost(cloud) + d * (rows + 1) / 4 * (freedom @ freedom)

@@ -29,9 +29,8 @@ class Answers(NamedTuple):
     """For each row, from the model as it was before that row."""
 
     cluster: np.ndarray
-    remoteness: np.ndarray
     score: np.ndarray
-    threshold: np.ndarray  # the remoteness above which an alarm was due
+    anomaly: np.ndarray
 
 
 class Engine:
@@ -43,9 +42,14 @@ class Engine:
         # A block for no features is small, however many cells it has.
         self.state = State(settings.max_cells, 0, True)
         self.state.half_life, self.state.adapts = settings.half_life, int(settings.adapts)
+        self._thresholds: dict[tuple[int, float], float] = {}
+
+    def __getstate__(self) -> dict[str, object]:
+        return self.__dict__ | {"_thresholds": {}}
 
     def add_features(self, count: int) -> None:
         self.state = growth.with_more_features(self.state, count, self.settings)
+        self._thresholds.clear()
 
     def watch(self, density: int) -> None:
         """From now on, keep up what a detector with that density needs."""
@@ -62,24 +66,32 @@ class Engine:
         *,
         predicts: bool = False,
         density: int = NO_DENSITY,
-        alarm_rate: float | None = None,
+        alarm: alarms.Rule | None = None,
     ) -> Answers:
         """Answer each row, and then learn it if there are weights. Times are NaN if there are no stamps."""
         n, nothing = len(rows), np.empty(0)
         if rows.shape != (n, self.state.d) or rows.dtype != np.float64 or not rows.flags.c_contiguous:
             raise TypeError(f"The engine takes contiguous doubles in {self.state.d} columns.")
-        labels, scores = np.empty(n * predicts, np.int64), np.empty((2, n * (density != NO_DENSITY)))
-        thresholds = np.empty(n * (alarm_rate is not None))
+        labels, anomalies = np.empty(n * predicts, np.int64), np.empty(n * (alarm is not None), bool)
+        needs_density = alarm is not None and alarm.log_epsilon is not None
+        scores = np.empty((2 + needs_density, n * (density != NO_DENSITY)))
         learned = (nothing, nothing) if weights is None else (weights, times)
         start = 0
         while start < n:
             end = calls.run_rows(self.state.address, rows, *learned, start, density, labels, scores)
-            if alarm_rate is not None:
-                thresholds[start:end] = alarms.threshold(self.state, density, alarm_rate)
+            if alarm is not None and needs_density:
+                anomalies[start:end] = scores[2, start:end] < alarm.log_epsilon
+            elif alarm is not None:
+                anomalies[start:end] = scores[1, start:end] > self._threshold(density, alarm.rate)
             if weights is not None and self._is_upkeep_due():
                 self.upkeep()
             start = end
-        return Answers(labels, scores[0], scores[1], thresholds)
+        return Answers(labels, scores[0], anomalies)
+
+    def _threshold(self, density: int, rate: float) -> float:
+        if (density, rate) not in self._thresholds:
+            self._thresholds[density, rate] = alarms.threshold(self.state, density, rate)
+        return self._thresholds[density, rate]
 
     def _is_upkeep_due(self) -> bool:
         state = self.state
@@ -88,7 +100,11 @@ class Engine:
     def cells(self) -> Cells:
         """The cells, with their weights as they are now."""
         cells, state = Cells.read(self.state), self.state
-        return cells if state.now == state.epoch else cells.decayed(2 ** ((state.epoch - state.now) / state.half_life))
+        return (
+            cells
+            if state.now == state.epoch
+            else cells.decayed(2 ** ((state.epoch - state.now) / state.half_life))
+        )
 
     def upkeep(self) -> None:
         """Make room if the cells are all in use, and run a pass if one is due."""
@@ -104,6 +120,7 @@ class Engine:
             metric = self.fit_metric(cells)[0] if is_stale else Metric.read(state)
             self._write(compress(cells, metric) if cells.size == state.capacity else cells, metric)
         alarms.settle(state)
+        self._thresholds.clear()
 
     def run_pass(self, cells: Cells) -> None:
         """Make these the model's cells, and find their clusters."""
@@ -120,12 +137,14 @@ class Engine:
             state.n_moving = int(np.count_nonzero(state.used("cluster_motion") == adaptation.MOVING))
         self.events.extend(events)
         self._write(cells, metric)
-        schedule.plan_next_pass(state, clusters, bool(events) or state.n_moving > n_moving, self.settings.merge_every)
+        schedule.plan_next_pass(
+            state, clusters, bool(events) or state.n_moving > n_moving, self.settings.merge_every
+        )
 
     def fit_metric(self, cells: Cells) -> tuple[Metric, Scales]:
         state = self.state
         earlier = Metric.read(state)
-        completed = cells.completed(earlier.sharpness)
+        completed = cells.completed(earlier.sharpness if earlier.sharpness.any() else cells.sharpness())
         scales = measure_features(completed, state)
         n_varying = int(np.count_nonzero(scales.varies))
         # The scale that stood in for a constant feature depends on its units, so it must leave no trace.

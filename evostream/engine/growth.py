@@ -26,10 +26,16 @@ def with_more_features(state: State, count: int, settings: Settings) -> State:
     old, d = state.d, state.d + count
     is_diagonal = settings.is_diagonal(d)
     if d > state.room:
-        most = AUTO_FULL_FEATURES if settings.covariance == "auto" and not is_diagonal else settings.most_features()
+        most = (
+            AUTO_FULL_FEATURES
+            if settings.covariance == "auto" and not is_diagonal
+            else settings.most_features()
+        )
         state = _moved(state, max(d, min(math.ceil(ROOM_GROWTH * state.room), most)), is_diagonal)
     state.d = d
-    state.gate, state.novel_gate, state.stray_gate = chdtri(d, [OPENING_TAIL, NOVEL_TAIL, STRAY_TAIL]).tolist()
+    state.gate, state.novel_gate, state.stray_gate = chdtri(
+        d, [OPENING_TAIL, NOVEL_TAIL, STRAY_TAIL]
+    ).tolist()
     state.score_unit = state.gate
     state.feature_step[old:d], state.feature_last[old:d] = np.inf, np.nan
     if settings.absent_is_zero and state.n_cells:

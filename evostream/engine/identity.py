@@ -29,10 +29,14 @@ class Succession(NamedTuple):
     events: list[Event]
 
 
-def shared_weight(before: np.ndarray, after: np.ndarray, weights: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+def shared_weight(
+    before: np.ndarray, after: np.ndarray, weights: np.ndarray, shape: tuple[int, int]
+) -> np.ndarray:
     """The weight of the cells with each pair of labels. Label -1 is the last row and column."""
     rows, columns = shape[0] + 1, shape[1] + 1
-    return np.bincount(before % rows * columns + after % columns, weights, rows * columns).reshape(rows, columns)
+    return np.bincount(before % rows * columns + after % columns, weights, rows * columns).reshape(
+        rows, columns
+    )
 
 
 def succeed(shared: np.ndarray, old_ids: list[int], next_id: int, sample: int) -> Succession:

@@ -39,7 +39,9 @@ class Links(NamedTuple):
     log_saddle: np.ndarray  # the density at the lowest point between them
 
 
-def link(cloud: Cloud, mixture: Mixture, log_peaks: np.ndarray, rule: MergeRule, earlier: np.ndarray) -> np.ndarray:
+def link(
+    cloud: Cloud, mixture: Mixture, log_peaks: np.ndarray, rule: MergeRule, earlier: np.ndarray
+) -> np.ndarray:
     """A group for each component. `earlier` is the cluster that each was mostly in, or -1."""
     leaders, peaks = list(range(mixture.size)), log_peaks.tolist()
 
@@ -108,9 +110,13 @@ def _valleys(
     variances = squares @ matrices.flat(cloud.scatters).T / np.maximum(cloud.weights - 1, cloud.weights / 2)
     widths = np.sqrt(3 * np.maximum(variances + (squares @ cloud.floor.ravel())[:, None], 1e-12))
     counts = np.zeros((pairs.shape[1], len(WINDOWS), len(STATIONS)))
-    count_along(cloud.weights, mixture.owners, mixture.shares, pairs, positions, widths, STATIONS, WINDOWS, counts)
+    count_along(
+        cloud.weights, mixture.owners, mixture.shares, pairs, positions, widths, STATIONS, WINDOWS, counts
+    )
     broad = counts[:, :1]
-    bank = np.minimum(np.maximum.accumulate(broad, axis=2), np.maximum.accumulate(broad[..., ::-1], axis=2)[..., ::-1])
+    bank = np.minimum(
+        np.maximum.accumulate(broad, axis=2), np.maximum.accumulate(broad[..., ::-1], axis=2)[..., ::-1]
+    )
     scale = (WINDOWS / WINDOWS[0])[:, None]
     expected = bank * scale
     # Anscombe's transform gives a Poisson count a variance of one.

@@ -102,7 +102,9 @@ def fit_metric(cells: Cells, scales: Scales, earlier: Metric | None) -> Metric:
     neighbour = neighbours.nearest(places, 1)[:, -1]
     lent = np.minimum(cells.weight, 1.0)
     evidence = cells.weight * (1 - 1 / cells.samples) + lent
-    widths = (earlier.spreads(cells.scatter) + lent * ((places - places[neighbour]) ** 2).sum(axis=1) / 2) / evidence
+    widths = (
+        earlier.spreads(cells.scatter) + lent * ((places - places[neighbour]) ** 2).sum(axis=1) / 2
+    ) / evidence
     order = widths.argsort()
     typical = widths[order[np.searchsorted(evidence[order].cumsum(), evidence.sum() / 2)]]
     shares = np.minimum(1.0, WIDEST_CELL * typical / np.where(widths > 0, widths, 1.0)) / evidence.sum()
@@ -131,4 +133,6 @@ class Cloud(NamedTuple):
 def whiten(cells: Cells, metric: Metric, scales: Scales) -> Cloud:
     floor = matrices.from_diagonal(np.where(scales.varies, scales.floor, scales.scale**2), cells.rows)
     scatters = matrices.transformed(metric.whitener, cells.scatter)
-    return Cloud(cells.weight, metric.places(cells.mean), scatters, matrices.transformed(metric.whitener, floor))
+    return Cloud(
+        cells.weight, metric.places(cells.mean), scatters, matrices.transformed(metric.whitener, floor)
+    )

@@ -25,14 +25,18 @@ def regroup(
     whiteners = matrices.whiteners(mixture.covariances)
     log_peaks = np.log(mixture.weights) + np.log(matrices.diagonal(whiteners)).sum(axis=1)
     sizes = state.n_clusters, mixture.size
-    earlier = identity.shared_weight(cells.cluster, mixture.groups, cells.weight, sizes)[:, :-1].argmax(axis=0)
+    earlier = identity.shared_weight(cells.cluster, mixture.groups, cells.weight, sizes)[:, :-1].argmax(
+        axis=0
+    )
     groups = link(cloud, mixture, log_peaks, rule, np.where(earlier < state.n_clusters, earlier, NONE))
     cluster_of = select_clusters(cloud, mixture, log_peaks, groups)
     if settings.n_clusters:
         cluster_of = with_count(cloud, mixture, cluster_of, settings.n_clusters, settings.device)
 
     labels = cluster_of[mixture.groups]
-    shared = identity.shared_weight(cells.cluster, labels, cells.weight, (state.n_clusters, cluster_of.max() + 1))
+    shared = identity.shared_weight(
+        cells.cluster, labels, cells.weight, (state.n_clusters, cluster_of.max() + 1)
+    )
     succession = identity.succeed(shared, state.used("cluster_id").tolist(), state.next_id, state.n_samples)
     state.next_id = max(state.next_id, int(succession.ids.max()) + 1)
     adaptation.inherit_tracks(state, succession)
@@ -90,7 +94,10 @@ def _with_outskirts(
     labels = cluster_of[mixture.groups]
     strays, clustered = np.flatnonzero(labels == NONE), np.flatnonzero(cluster_of != NONE)
     if len(strays):
-        places, spreads = cloud.places[strays], matrices.flat(cloud.scatters[strays]) / cloud.weights[strays, None]
+        places, spreads = (
+            cloud.places[strays],
+            matrices.flat(cloud.scatters[strays]) / cloud.weights[strays, None],
+        )
         distances = np.array([
             (matrices.apply(whiteners[k], places - mixture.means[k]) ** 2).sum(axis=1)
             + spreads @ matrices.gram(whiteners[k]).ravel()

@@ -28,7 +28,11 @@ def plan_next_pass(state: State, clusters: Cells, has_changed: bool, merge_every
     else:
         slowest = min(SLOWEST_PACE, QUICKEST_PACE + now / SLOWING_SAMPLES)
         state.pace = QUICKEST_PACE if has_changed else min(slowest, max(state.pace, QUICKEST_PACE) * SLOWING)
-        age = min(now / 2, 2 * (now - clusters.arrival.max())) if now > SLOWING_SAMPLES else min(now, 2 * (now - clusters.arrival.max()))
+        age = (
+            min(now / 2, 2 * (now - clusters.arrival.max()))
+            if now > SLOWING_SAMPLES
+            else min(now, 2 * (now - clusters.arrival.max()))
+        )
         shortest = min(SHORTEST_INTERVAL, 1 + now // 8)
         was_hastened = state.due == state.earliest and not has_changed
         respite = min(2 * (state.earliest - state.passed_at), LONGEST_RESPITE) if was_hastened else 0

@@ -41,7 +41,9 @@ def select_clusters(cloud: Cloud, mixture: Mixture, log_peaks: np.ndarray, group
     if len(suspects):
         pooled = pool_groups(cloud, groups[mixture.groups])
         for group in suspects:
-            gaps = matrices.apply(matrices.whiteners(pooled.covariances[group]), mixture.means - pooled.means[group])
+            gaps = matrices.apply(
+                matrices.whiteners(pooled.covariances[group]), mixture.means - pooled.means[group]
+            )
             # A uniform box reaches √3 deviations along each axis.
             encloses = is_denser[group] & ((gaps**2).sum(axis=1) < d + 2 * math.sqrt(2 * d))
             is_noise[group] = encloses @ mixture.weights > BACKGROUND_OUTWEIGHED * weights[group]

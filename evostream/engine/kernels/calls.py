@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +11,7 @@ from numba import types
 from evostream.compiling import exclusive_kernel, subroutine
 from evostream.engine.kernels import learning, scoring
 from evostream.engine.kernels.binding import PACKED, STATE, doubles
-from evostream.engine.kernels.mixture import measure_components, measure_whole
+from evostream.engine.kernels.mixture import log_density, measure_components
 from evostream.engine.kernels.state import MIXTURE, NO_DENSITY, NONE, State
 
 # Equal to limits.MAX_MAGNITUDE, which a kernel may not import.
@@ -99,7 +98,7 @@ def run_rows(
     """Answer and then learn each row from `start`, until upkeep is due. Return the next row.
 
     An empty `weights` learns nothing, and an empty `labels` predicts nothing. With a density, `scores`
-    (2, n) gets the remoteness and the score.
+    gets the score, the remoteness and, if it has a third row, the log density.
     """
     for row in range(start, len(rows)):
         _take(state, rows[row])
@@ -107,8 +106,10 @@ def run_rows(
         if len(labels):
             labels[row] = _predict(state)
         if density != NO_DENSITY:
-            remoteness = scores[0, row] = scoring.remoteness(state, density)
-            scores[1, row] = scoring.as_score(state, remoteness)
+            remoteness = scores[1, row] = scoring.remoteness(state, density)
+            scores[0, row] = scoring.as_score(state, remoteness)
+            if len(scores) > 2:
+                scores[2, row] = log_density(state, density)
         is_learned = len(weights) > 0 and weights[row] > 0 and state.n_observed > 0
         if is_learned and learning.learn(state, weights[row], times[row], density, remoteness):
             return row + 1
@@ -123,21 +124,16 @@ def measure_one(state: State, packed: bytes, density: int, found: np.ndarray) ->
     gets the standardised gap, and the factor of the correlations.
     """
     _take(state, doubles(packed))
-    if density != MIXTURE:
-        log_density = measure_whole(state, density)[1]
+    value = log_density(state, density)
+    if density == MIXTURE:
+        for k in range(state.n_components):
+            found[0, k], found[1, k] = state.component_distance[k], state.component_fit[k]
+    else:
         for j in range(state.d):
             found[0, j] = state.gap[j]
             for row in range(j, len(found) - 1):
                 found[1 + row, j] = state.square[row, j]
-        return log_density
-    best, total, modelled = state.component_fit[measure_components(state, state.n_components)], 0.0, 0
-    for k in range(state.n_components):
-        found[0, k], found[1, k] = state.component_distance[k], state.component_fit[k]
-        total += math.exp(state.component_fit[k] - best)
-    for j in range(state.d):
-        is_known = state.component_whitener[0, j if state.rows > 1 else 0, j] > 0
-        modelled += is_known and state.sample[j] == state.sample[j]
-    return best + math.log(total) - modelled * math.log(2 * math.pi) / 2
+    return value
 
 
 @_entry()

@@ -67,7 +67,9 @@ def shrink(
 
 
 @kernel
-def invert(covariances: np.ndarray, precisions: np.ndarray, log_dets: np.ndarray, pivot_row: np.ndarray) -> None:
+def invert(
+    covariances: np.ndarray, precisions: np.ndarray, log_dets: np.ndarray, pivot_row: np.ndarray
+) -> None:
     """Gauss-Jordan elimination, which positive definite matrices need no pivoting for."""
     d = len(pivot_row)
     for part in range(len(covariances)):

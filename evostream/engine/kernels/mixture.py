@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from evostream.compiling import subroutine
-from evostream.engine.kernels.state import SINGLE, State
+from evostream.engine.kernels.state import MIXTURE, SINGLE, State
 
 # Squared distances stop here, so that sums and products of them stay finite.
 FARTHEST = 1e150
@@ -13,6 +13,23 @@ FARTHEST = 1e150
 SINGULAR_SHARE = 1e-11
 # Correlations then shrink by this much: enough for a stable inverse, and a broken one still stands out.
 SINGULAR_SHRINKAGE = 1e-3
+
+
+@subroutine
+def log_density(state: State, density: int) -> float:
+    """Over the features that the sample and the model both have. NaN, which is below nothing, if none."""
+    if not state.n_components:
+        return math.nan
+    if density != MIXTURE:
+        value = measure_whole(state, density)[1]
+        return value if state.n_observed else math.nan
+    best, total, modelled = state.component_fit[measure_components(state, state.n_components)], 0.0, 0
+    for k in range(state.n_components):
+        total += math.exp(state.component_fit[k] - best)
+    for j in range(state.d):
+        is_known = state.component_whitener[0, j if state.rows > 1 else 0, j] > 0
+        modelled += is_known and state.sample[j] == state.sample[j]
+    return best + math.log(total) - modelled * math.log(2 * math.pi) / 2 if modelled else math.nan
 
 
 @subroutine

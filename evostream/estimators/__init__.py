@@ -1,0 +1,1 @@
+"""The River estimators, and what stands between users' samples and the engine's arrays."""

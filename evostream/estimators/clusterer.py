@@ -1,0 +1,240 @@
+"""The clusterer."""
+
+from __future__ import annotations
+
+import copy
+import math
+import os
+from collections.abc import Hashable
+from datetime import timedelta
+from typing import Any, Self
+
+from river import base
+
+from evostream.engine import explanation
+from evostream.engine.identity import Event
+from evostream.engine.kernels import calls
+from evostream.engine.kernels.calls import REFUSED
+from evostream.estimators import arguments, model_file, sharing
+from evostream.estimators.clock import UNSTAMPED
+from evostream.estimators.features import Sample
+from evostream.estimators.learner import NOT_PLAIN, Learner
+from evostream.estimators.notebook import summary_html
+from evostream.estimators.summary import Cluster, summarise
+
+_NO_STAMP = math.nan
+
+
+class EvolvingGaussianClusterer(base.Clusterer):
+    """Clusters a stream one sample at a time, with no number of clusters, radius or scaler to set.
+
+    Each sample updates the exact moments of one of a few hundred small Gaussians, the cells. Now and
+    then, overlapping cells are merged into components by cliques, and components with no valley between
+    them are joined into clusters, which may therefore have any shape. Clusters keep their ids as they
+    grow and move.
+
+    Parameters
+    ----------
+    half_life
+        "auto" forgets nothing while the stream is stationary, follows clusters that move, and lets go
+        of those that stop. None never forgets. A number halves every weight over that many samples, or
+        that much time where samples have stamps (seconds, for datetimes). A timedelta needs datetimes.
+    n_clusters
+        The number of clusters, if you know it.
+    max_cells
+        How much detail is kept, from 16 to 4096. Allow four or more cells for each cluster.
+    merge_every
+        The number of samples between merge passes. By default they come often while the clusters
+        change, and ever more seldom while they do not.
+    measure
+        How overlap is measured. `overlap_matrix` lists the seven choices.
+    threshold
+        Only Gaussians whose measure is below this are joined, so a lower one gives more clusters.
+        For "overlap" the default is 4 + d/4. "wasserstein" needs one, in squared widths of a cell.
+    covariance
+        "full", "diagonal", or "auto", which is full up to 64 features.
+    absent
+        What a key that a sample lacks means: "missing", or "zero" as for word counts.
+    time_key
+        The key of each sample that holds its time stamp, for pipelines, which do not pass `t` on.
+    device
+        Where the passes compare Gaussians: "cpu", "gpu", or "auto" for a GPU where it pays.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> model = EvolvingGaussianClusterer()
+    >>> for _ in range(500):
+    ...     for celsius, pascal in ((20, 101_000), (60, 140_000)):
+    ...         model.learn_one({"celsius": rng.normal(celsius, 2), "pascal": rng.normal(pascal, 3000)})
+    >>> sorted(round(centre["celsius"]) for centre in model.centers.values())
+    [20, 60]
+    >>> label = model.predict_one({"celsius": 58, "pascal": 138_000})
+    >>> model.clusters[label].weight
+    500.0
+
+    """
+
+    def __init__(
+        self,
+        *,
+        half_life: str | float | timedelta | None = "auto",
+        n_clusters: int | None = None,
+        max_cells: int = 256,
+        merge_every: int | None = None,
+        measure: str = "overlap",
+        threshold: float | None = None,
+        covariance: str = "auto",
+        absent: str = "missing",
+        time_key: Hashable | None = None,
+        device: str = "auto",
+    ) -> None:
+        self.half_life = half_life
+        self.n_clusters = n_clusters
+        self.max_cells = max_cells
+        self.merge_every = merge_every
+        self.measure = measure
+        self.threshold = threshold
+        self.covariance = covariance
+        self.absent = absent
+        self.time_key = time_key
+        self.device = device
+        self._learner = Learner(arguments.settings_of(self), half_life, time_key)
+
+    def learn_one(self, x: Sample, w: float = 1.0, t: Any = None) -> None:
+        """Learn a sample, as `w` repeats of it, at time `t`. None, NaN and absent keys are missing."""
+        learner = self._learner
+        features = learner.features
+        # The usual call is written out here, as each further Python call would add a tenth to its time.
+        if (
+            t is None
+            and w == 1.0
+            and type(x) is dict
+            and len(x) == features.width
+            and learner.clock == UNSTAMPED
+        ):
+            try:
+                packed = features.pack(*features.values(x))
+            except NOT_PLAIN:
+                pass
+            else:
+                outcome = calls.learn_one(learner.engine.state.address, packed, 1.0, _NO_STAMP)
+                if not outcome:
+                    return
+                if outcome != REFUSED:
+                    learner.engine.upkeep()
+                    return
+        learner.learn_one(x, w, t)
+
+    def predict_one(self, x: Sample, t: Any = None) -> int:
+        """The id of the cluster that fits the sample best, or -1 before any learning."""
+        learner = self._learner
+        label = calls.predict_one(learner.engine.state.address, learner.pack(x))
+        if label == REFUSED:
+            learner.row(x)  # raises, and names the feature
+        return label
+
+    def predict_proba_one(self, x: Sample, t: Any = None) -> dict[int, float]:
+        """The probability of each cluster, by id."""
+        return explanation.probabilities(self._learner.engine.state, self._learner.row(x))
+
+    def learn_many(self, X: Any, w: Any = None, t: Any = None) -> None:
+        """`learn_one` for each row of an array or data frame. If any row is refused, none is learned."""
+        self._learner.learn_rows(self._learner.read(X), w, t)
+
+    def predict_many(self, X: Any, t: Any = None) -> Any:
+        """`predict_one` for each row: an array for an array, and a series for a data frame."""
+        table = self._learner.read(X)
+        return table.answer("cluster", self._learner.answer_rows(table, predicts=True).cluster)
+
+    @property
+    def features(self) -> tuple[Hashable, ...]:
+        """The features, in the order in which they were met."""
+        return self._learner.features.names
+
+    @property
+    def n_samples(self) -> int:
+        """How many samples have been learned, whatever their weights."""
+        return self._learner.engine.state.n_samples
+
+    @property
+    def clusters(self) -> dict[int, Cluster]:
+        """Each cluster's weight, mean and covariance, by id."""
+        return summarise(self._learner)[0]
+
+    @property
+    def noise(self) -> Cluster | None:
+        """The moments of the strays and background that are in no cluster, if there are any."""
+        return summarise(self._learner)[1]
+
+    @property
+    def centers(self) -> dict[int, dict[Hashable, float]]:
+        """Each cluster's mean, by id, for the features that it has had."""
+        return {
+            id: {
+                name: value
+                for name, value in zip(self.features, cluster.mean.tolist(), strict=True)
+                if value == value
+            }
+            for id, cluster in self.clusters.items()
+        }
+
+    @property
+    def events(self) -> list[Event]:
+        """The last 1,000 births, merges, splits and removals, the oldest first."""
+        return list(self._learner.engine.events)
+
+    def merge(self, *others: EvolvingGaussianClusterer) -> Self:
+        """A new model that knows what this one and the others do. It keeps this one's settings and ids."""
+        for other in others:
+            _require_clusterer("merge", other)
+        sharing.require_same((self, *others), ("half_life", "absent", "measure", "threshold"))
+        return self._with(sharing.merged([model._learner for model in (self, *others)]))
+
+    def match(self, site: EvolvingGaussianClusterer) -> dict[int, int]:
+        """For each cluster id of another model, the id that most of its samples have in this one."""
+        _require_clusterer("match", site)
+        return sharing.matches(self._learner, site._learner)
+
+    def export(self, min_count: int = 10) -> Self:
+        """A model to share, in which every cell stands for at least `min_count` samples.
+
+        Smaller cells are pooled within their cluster, or dropped. This is no formal privacy.
+        """
+        return self._with(sharing.exported(self._learner, arguments.whole_number("min_count", min_count, 1)))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the whole model, atomically, for `evostream.load`. Only a sound model is overwritten."""
+        model_file.write(path, self._learner, self._get_params(), None)
+
+    def clone(self, new_params: dict[str, Any] | None = None, include_attributes: bool = False) -> Self:
+        """A new model with the same arguments and, with `include_attributes`, all that this has learned."""
+        clone = super().clone(new_params)
+        if not include_attributes or not self.n_samples:
+            return clone
+        for name in ("half_life", "max_cells", "covariance", "absent", "time_key"):
+            if getattr(clone, name) != getattr(self, name):
+                raise ValueError(
+                    f"{name} cannot change once a model has learned. Clone it without its attributes."
+                )
+        settings = clone._learner.engine.settings
+        clone._learner = copy.deepcopy(self._learner)
+        clone._learner.engine.settings = settings
+        return clone
+
+    def _with(self, learner: Learner) -> Self:
+        model = copy.copy(self)
+        model._learner = learner
+        return model
+
+    def _repr_html_(self) -> str:
+        return summary_html(type(self).__name__, self._learner)
+
+
+def _require_clusterer(method: str, model: object) -> None:
+    if not isinstance(model, EvolvingGaussianClusterer):
+        raise TypeError(
+            f"{method} takes EvolvingGaussianClusterer models, not {type(model).__name__}. "
+            "For a detector give detector.clusterer, and for a list give *models."
+        )

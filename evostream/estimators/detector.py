@@ -1,0 +1,231 @@
+"""The anomaly detector."""
+
+from __future__ import annotations
+
+import copy
+import math
+import os
+import warnings
+from collections.abc import Hashable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from river import base
+
+from evostream.engine import alarms, explanation
+from evostream.engine.kernels import calls
+from evostream.engine.kernels.calls import REFUSED
+from evostream.engine.kernels.state import INDEPENDENT, MIXTURE, SINGLE
+from evostream.estimators import arguments, clock, model_file, sharing
+from evostream.estimators.clusterer import EvolvingGaussianClusterer
+from evostream.estimators.features import Sample
+from evostream.estimators.notebook import summary_html
+
+DENSITIES = {"mixture": MIXTURE, "single": SINGLE, "independent": INDEPENDENT}
+# A detector that only reads warns after this many calls on an empty clusterer. Behind a filter each
+# sample makes several calls before the clusterer gets it.
+EMPTY_CALLS = 100
+
+
+class Processed(NamedTuple):
+    """For each row, the answers from before it was learned."""
+
+    cluster: Any
+    score: Any
+    anomaly: Any
+
+
+class MultivariateGaussianAnomaly(base.AnomalyDetector):
+    """Scores anomalies from the state of an `EvolvingGaussianClusterer`, and keeps none of its own.
+
+    By default a sample is as anomalous as it is far from the nearest tenth of the stream, so a clump of
+    anomalies does not make itself normal. A small cluster counts as normal once it has persisted.
+
+    Parameters
+    ----------
+    clusterer
+        The model to read. By default the detector makes its own.
+    learn
+        False leaves the training to others, such as a pipeline or another detector with that clusterer.
+    density
+        "mixture" uses the clusters. "single" is one multivariate Gaussian for the whole stream, and
+        "independent" one Gaussian for each feature.
+    false_alarm_rate
+        The share of normal samples for which `is_anomaly` is true.
+    epsilon
+        If given, `is_anomaly` is p(x) < epsilon instead.
+
+    Examples
+    --------
+    Memory use rises with CPU load, so low load with high memory use is odd, though each alone is not:
+
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> detector = MultivariateGaussianAnomaly()
+    >>> for load in rng.normal(50, 10, 2000):
+    ...     detector.learn_one({"cpu": load, "memory": 80 * load + rng.normal(0, 150)})
+    >>> detector.is_anomaly({"cpu": 62, "memory": 5000}), detector.is_anomaly({"cpu": 38, "memory": 5000})
+    (False, True)
+
+    """
+
+    def __init__(
+        self,
+        clusterer: EvolvingGaussianClusterer | None = None,
+        *,
+        learn: bool = True,
+        density: str = "mixture",
+        false_alarm_rate: float = 0.001,
+        epsilon: float | None = None,
+    ) -> None:
+        if clusterer is not None and not issubclass(type(clusterer), EvolvingGaussianClusterer):
+            raise TypeError(
+                f"clusterer must be an EvolvingGaussianClusterer, not {type(clusterer).__name__}."
+            )
+        if not isinstance(learn, bool | np.bool_):
+            raise TypeError(f"learn must be True or False, not {learn!r}.")
+        if not arguments.is_number(false_alarm_rate) or not 0 < false_alarm_rate < 1:
+            raise ValueError(f"false_alarm_rate must be above 0 and below 1, not {false_alarm_rate!r}.")
+        if epsilon is not None and not (arguments.is_number(epsilon) and 0 < epsilon < math.inf):
+            raise ValueError(f"epsilon must be None or a density above 0, not {epsilon!r}.")
+        self._density = DENSITIES[arguments.choice("density", density, tuple(DENSITIES))]
+        self.clusterer = EvolvingGaussianClusterer() if clusterer is None else clusterer
+        self.learn = learn
+        self.density = density
+        self.false_alarm_rate = false_alarm_rate
+        self.epsilon = epsilon
+        self._empty_calls = 0
+        self.clusterer._learner.engine.watch(self._density)
+
+    def learn_one(self, x: Sample, w: float = 1.0, t: Any = None) -> None:
+        """Train the clusterer on a sample, unless `learn` is False."""
+        if self.learn:
+            self.clusterer.learn_one(x, w, t)
+        else:
+            self._note_calls(1)
+
+    def learn_many(self, X: Any, w: Any = None, t: Any = None) -> None:
+        """`learn_one` for each row of an array or data frame."""
+        if self.learn:
+            self.clusterer.learn_many(X, w, t)
+        else:
+            self._note_calls(len(self.clusterer._learner.read(X).values))
+
+    def score_one(self, x: Sample, t: Any = None) -> float:
+        """How anomalous the sample is, in [0, 1). It is 0 before any learning."""
+        learner = self.clusterer._learner
+        score = calls.score_one(learner.engine.state.address, learner.pack(x), self._density)
+        if score == REFUSED:
+            learner.row(x)  # raises, and names the feature
+        elif score == 0:
+            self._note_calls(1)
+        return score
+
+    def score_many(self, X: Any, t: Any = None) -> Any:
+        """`score_one` for each row: an array for an array, and a series for a data frame."""
+        learner = self.clusterer._learner
+        table = learner.read(X)
+        self._note_calls(len(table.values))
+        return table.answer("score", learner.answer_rows(table, density=self._density).score)
+
+    def is_anomaly(self, x: Sample, t: Any = None) -> bool:
+        """Whether the sample earns an alarm, by `epsilon` if there is one and else by `false_alarm_rate`."""
+        self._note_calls(1)
+        learner = self.clusterer._learner
+        row = learner.row(x)[None]
+        return bool(learner.engine.run(row, density=self._density, alarm=self._alarm_rule()).anomaly[0])
+
+    def log_density_one(self, x: Sample, t: Any = None) -> float:
+        """The natural logarithm of the density at the sample, over the features that it has."""
+        learner = self.clusterer._learner
+        return explanation.log_density(learner.engine.state, learner.row(x), self._density)
+
+    def explain_one(self, x: Sample, t: Any = None) -> dict[Hashable, float]:
+        """Each feature's share of the sample's anomaly, the largest first. Missing ones are left out."""
+        learner = self.clusterer._learner
+        row = learner.row(x)
+        shares = explanation.feature_shares(learner.engine.state, row, self._density).tolist()
+        seen = [
+            (name, shares[slot]) for name, slot in learner.features.slots.items() if row[slot] == row[slot]
+        ]
+        return dict(sorted(seen, key=lambda item: -item[1]))
+
+    def process_many(self, X: Any, w: Any = None, t: Any = None) -> Processed:
+        """For each row in turn: its cluster, score and alarm, and then learn it unless `learn` is False."""
+        learner = self.clusterer._learner
+        table = learner.read(X)
+        questions = {"predicts": True, "density": self._density, "alarm": self._alarm_rule()}
+        if self.learn:
+            answers = learner.learn_rows(table, w, t, **questions)
+        else:
+            clock.read_weights(w, len(table.values))
+            self._note_calls(len(table.values))
+            answers = learner.answer_rows(table, **questions)
+        return Processed(*map(table.answer, Processed._fields, answers))
+
+    def merge(self, *others: MultivariateGaussianAnomaly) -> Self:
+        """A new detector on the merged clusterers, with their alarm calibrations and this one's settings."""
+        for other in others:
+            _require_detector("merge", other)
+        sharing.require_same((self, *others), ("density",))
+        return self._with(self.clusterer.merge(*(other.clusterer for other in others)))
+
+    def match(self, site: MultivariateGaussianAnomaly) -> dict[int, int]:
+        """For each cluster id of another detector, the id that most of its samples have in this one."""
+        _require_detector("match", site)
+        return self.clusterer.match(site.clusterer)
+
+    def export(self, min_count: int = 10) -> Self:
+        """A detector to share, on `clusterer.export(min_count)`."""
+        return self._with(self.clusterer.export(min_count))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the detector and its clusterer, atomically, for `evostream.load`."""
+        model_file.write(path, self.clusterer._learner, self.clusterer._get_params(), self._own_params())
+
+    def clone(self, new_params: dict[str, Any] | None = None, include_attributes: bool = False) -> Self:
+        """A new detector on a clone of the clusterer, which keeps its state with `include_attributes`."""
+        params = self._own_params() | (new_params or {})
+        clusterer = params.pop("clusterer", {})
+        if isinstance(clusterer, tuple):  # as River's _get_params describes a nested model
+            clusterer = clusterer[1]
+        if isinstance(clusterer, dict):
+            clusterer = self.clusterer.clone(clusterer, include_attributes)
+        return type(self)(clusterer, **params)
+
+    def _own_params(self) -> dict[str, Any]:
+        return {name: value for name, value in self._get_params().items() if name != "clusterer"}
+
+    def _with(self, clusterer: EvolvingGaussianClusterer) -> Self:
+        detector = copy.copy(self)
+        detector.clusterer = clusterer
+        return detector
+
+    def _alarm_rule(self) -> alarms.Rule:
+        return alarms.Rule(self.false_alarm_rate, None if self.epsilon is None else math.log(self.epsilon))
+
+    def _note_calls(self, count: int) -> None:
+        if self.learn or self._empty_calls >= EMPTY_CALLS or self.clusterer.n_samples:
+            return
+        self._empty_calls += count
+        if self._empty_calls >= EMPTY_CALLS:
+            warnings.warn(
+                "This detector has learn=False, and nobody has trained its clusterer, so every score is 0. "
+                "Train that clusterer, or set learn=True. Cloning a pipeline gives the detector a clusterer "
+                "of its own: use copy.deepcopy to keep the link.",
+                stacklevel=3,
+            )
+
+    def _repr_html_(self) -> str:
+        alarm = (
+            f"false alarm rate {self.false_alarm_rate:g}" if self.epsilon is None else f"ε {self.epsilon:g}"
+        )
+        return summary_html(type(self).__name__, self.clusterer._learner, f"Density {self.density}, {alarm}.")
+
+
+def _require_detector(method: str, model: object) -> None:
+    if not isinstance(model, MultivariateGaussianAnomaly):
+        raise TypeError(
+            f"{method} takes MultivariateGaussianAnomaly models, not {type(model).__name__}. "
+            "Wrap a clusterer in one, and for a list give *models."
+        )

@@ -1,0 +1,81 @@
+"""Merging, matching and exporting what models have learned, across their names for features."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+
+import numpy as np
+
+from evostream.engine import federation
+from evostream.engine.kernels.state import NONE
+from evostream.estimators.clock import UNSTAMPED
+from evostream.estimators.features import Features
+from evostream.estimators.learner import Learner, require_room
+
+
+def require_same(models: Sequence[object], names: Sequence[str]) -> None:
+    for name in names:
+        ours = getattr(models[0], name)
+        for theirs in (getattr(model, name) for model in models):
+            if theirs != ours:
+                raise ValueError(
+                    f"Models with different {name} cannot be merged: one has {ours!r}, another {theirs!r}. "
+                    f"Give every site the same {name}."
+                )
+
+
+def merged(sites: Sequence[Learner]) -> Learner:
+    settings = sites[0].engine.settings
+    features = Features().extended(name for site in sites for name in site.features.names)
+    d = len(features.names)
+    require_room(d, settings)
+    if len({site.engine.settings.is_diagonal(d) for site in sites}) > 1:
+        raise ValueError(
+            "Models with full and with diagonal covariance cannot be merged. Give every site the same covariance."
+        )
+    clocks = {site.clock for site in sites} - {None}
+    forgets_by_time = settings.half_life < np.inf
+    if len(clocks) > 1 and forgets_by_time:
+        raise ValueError(
+            f"The sites' clocks differ ({' and '.join(sorted(map(str, clocks)))}), so their half-lives are not "
+            "in one unit. Give every site time stamps of one kind, or give none stamps."
+        )
+    result = copy.copy(sites[0])
+    result.features, result.clock = features, clocks.pop() if len(clocks) == 1 else None
+    by_stamps = forgets_by_time and result.clock != UNSTAMPED
+    slots = [_slots_in(features, site.features) for site in sites]
+    result.engine = federation.merged([site.engine for site in sites], slots, d, by_stamps)
+    return result
+
+
+def _slots_in(whole: Features, part: Features) -> np.ndarray:
+    slots = np.empty(len(part.names), np.int64)
+    slots[part.order] = [whole.slots[name] for name in part.names]
+    return slots
+
+
+def matches(model: Learner, site: Learner) -> dict[int, int]:
+    """For each of the site's clusters, the model's cluster that gets most of its weight."""
+    state = site.engine.state
+    if not state.n_cells:
+        return {}
+    if model.engine.state.n_cells and model.features.slots.keys().isdisjoint(site.features.names):
+        raise ValueError("The two models have no feature in common, so their clusters cannot be matched.")
+    cells = site.engine.cells()
+    means = np.where(cells.observed > 0, cells.mean, np.nan)[:, site.features.order]
+    labels = model.engine.run(
+        model.features.rows(site.features.names, means, model.absent), predicts=True
+    ).cluster
+    ids, columns = np.unique(labels, return_inverse=True)
+    votes, is_clustered = np.zeros((state.n_clusters, len(ids))), cells.cluster != NONE
+    np.add.at(votes, (cells.cluster[is_clustered], columns[is_clustered]), cells.weight[is_clustered])
+    return dict(
+        sorted(zip(state.used("cluster_id").tolist(), ids[votes.argmax(axis=1)].tolist(), strict=True))
+    )
+
+
+def exported(site: Learner, min_count: int) -> Learner:
+    result = copy.copy(site)
+    result.engine = federation.coarsened(site.engine, min_count)
+    return result

@@ -1,0 +1,118 @@
+"""Arrays and data frames as named columns of doubles, and answers in the form that the table came in."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from evostream.estimators.features import as_number, not_a_number, too_large
+from evostream.limits import MAX_MAGNITUDE
+
+
+class Columns(NamedTuple):
+    """An array with a name for each column, for batches that need no data frame library."""
+
+    names: Sequence[Hashable]
+    values: np.ndarray
+
+
+class Table(NamedTuple):
+    names: tuple[Hashable, ...]
+    values: np.ndarray
+    stamps: Any  # the column under time_key, or None
+    frame: Any  # the narwhals frame that it came from, or None
+
+    def answer(self, name: str, values: np.ndarray) -> Any:
+        """An array for an array, and for a frame a series of its own library, with its index."""
+        if self.frame is None:
+            return values
+        series = nw.new_series(name, values, backend=self.frame.implementation).to_native()
+        if (index := nw.maybe_get_index(self.frame)) is not None:
+            series.index = index
+        return series
+
+
+def read_table(X: Any, known: tuple[Hashable, ...], time_key: Hashable | None) -> Table:
+    """Check a whole table before any of it is used. `known` are the model's features, in order."""
+    frame = (
+        None if isinstance(X, np.ndarray | Columns) else nw.from_native(X, eager_only=True, pass_through=True)
+    )
+    if isinstance(frame, nw.DataFrame):
+        names = tuple(name for name in frame.columns if name != time_key)
+        values = np.empty((len(frame), len(names)))
+        for index, name in enumerate(names):
+            values[:, index] = _series_as_doubles(name, frame.get_column(name))
+        stamps = frame.get_column(time_key).to_numpy() if time_key in frame.columns else None  # type: ignore[arg-type]
+        table = Table(names, values, stamps, frame)
+    else:
+        table = _read_array(X, known, time_key)
+    values = table.values
+    # The sum of squares is a quick way to clear a table. With NaN in it, each value is looked at.
+    if (
+        not np.vdot(values, values) <= MAX_MAGNITUDE**2
+        and (excessive := np.abs(values) > MAX_MAGNITUDE).any()
+    ):
+        row, column = np.argwhere(excessive)[0]
+        raise too_large(table.names[column], values[row, column], f" in row {row}")
+    return table
+
+
+def _read_array(X: Any, known: tuple[Hashable, ...], time_key: Hashable | None) -> Table:
+    given = X.values if isinstance(X, Columns) else X
+    if np.ma.isMaskedArray(given):
+        given = given.astype(float).filled(np.nan)
+    try:
+        array = np.asarray(given)
+    except ValueError:
+        raise ValueError("The rows of X differ in length. Fill the short ones with NaN.") from None
+    if array.shape == (0,):
+        return Table(known, np.empty((0, len(known))), None, None)
+    if array.ndim != 2:
+        raise ValueError(
+            f"X must be a 2-D array or an eager data frame with a row for each sample, not {type(X).__name__} "
+            f"of shape {array.shape}. Use X.reshape(-1, 1) for one feature, and the _one methods for dicts."
+        )
+    names = tuple(X.names) if isinstance(X, Columns) else _positional_names(array.shape[1], known, time_key)
+    if len(names) != array.shape[1] or len(set(names)) != len(names):
+        repeated = [name for name, count in Counter(names).items() if count > 1]
+        found = f"{repeated[0]!r} twice" if repeated else f"{len(names)} names"
+        raise ValueError(
+            f"Each of the {array.shape[1]} columns needs a name of its own, but there is {found}."
+        )
+    if array.dtype.kind not in "fiub":
+        array = np.asarray(given, object)  # or one text would have made text of all
+    stamps = None
+    if time_key is not None and time_key in names:
+        at = names.index(time_key)
+        stamps, array, names = array[:, at], np.delete(array, at, axis=1), names[:at] + names[at + 1 :]
+    if array.dtype == object:
+        numbers = [[as_number(*entry) for entry in zip(names, row, strict=True)] for row in array]
+        array = np.array(numbers, float).reshape(array.shape)
+    return Table(names, array.astype(np.float64, copy=False), stamps, None)
+
+
+def _positional_names(
+    width: int, known: tuple[Hashable, ...], time_key: Hashable | None
+) -> tuple[Hashable, ...]:
+    """Columns are the features 0, 1, 2... unless the model knows its features by other names."""
+    numbered = tuple(range(width))
+    if not known or set(known) == set(numbered) - {time_key}:
+        return numbered
+    if width != len(known):
+        raise ValueError(
+            f"X has {width} columns, but the model has {len(known)} features. Give a column for each, in the "
+            "order of model.features and with NaN where it is missing, or name the columns in a data frame."
+        )
+    return known
+
+
+def _series_as_doubles(name: Hashable, series: Any) -> np.ndarray:
+    if series.dtype.is_numeric() or series.dtype == nw.Boolean:
+        return series.cast(nw.Float64).to_numpy()
+    if series.dtype.is_temporal():
+        raise not_a_number(name, f"has the type {series.dtype}")
+    return np.array([as_number(name, value) for value in series.to_list()], float)
