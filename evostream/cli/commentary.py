@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from evostream.files.errors import listed
+from evostream.files.errors import listed, quoted
 from evostream.files.samples import SampleReader, Samples
 from evostream.files.writing import Answers
 
@@ -71,7 +71,9 @@ class Commentary:
             self._tell_of_columns(reader, samples.features)
             self._keep_opening(samples)
         counts = len(samples), len(answers.score), len(samples.faults), int(answers.anomaly.sum())
-        self.tally.add(Tally(*counts, dict.fromkeys(samples.features) if counts[1] else {}, reader.columns.left_out))
+        self.tally.add(
+            Tally(*counts, dict.fromkeys(samples.features) if counts[1] else {}, reader.columns.left_out)
+        )
         if samples.faults:
             self.warn("\n".join(samples.faults.values()))
 
@@ -82,8 +84,9 @@ class Commentary:
             return
         steps = np.diff(opening, axis=0)
         for column in np.flatnonzero(~(steps < 0).any(axis=0) & ((steps > 0).mean(axis=0) >= RISING_SHARE)):
+            name = quoted(str(self._opening_features[column]))
             self.warn(
-                f"Column {str(self._opening_features[column])!r} never falls in the first {len(opening)} rows, "
+                f"Column {name} never falls in the first {len(opening)} rows, "
                 "like an id or a clock, which would blur the clusters. "
                 "If it is one, name it with --ignore or --time."
             )

@@ -63,13 +63,13 @@ def print_json(document: Mapping[str, object]) -> None:
 
 @contextmanager
 def progress_bar(
-    name: str, share_read: Callable[[], float] | None, shown: bool
+    name: str, share_read: Callable[[], float] | None, shown: bool, unit: str = "rows"
 ) -> Iterator[Callable[[int], None]]:
-    """A bar on standard error, if that is a terminal. Yields the function that takes the count of rows."""
+    """A bar on standard error, if that is a terminal. Yields the function that takes the count so far."""
     bar = progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
-        progress.TextColumn("{task.fields[rows]:,} rows"),
+        progress.TextColumn("{task.fields[count]:,} " + unit),
         progress.TimeRemainingColumn() if share_read else progress.TimeElapsedColumn(),
         console=messages,
         transient=True,
@@ -77,9 +77,9 @@ def progress_bar(
         redirect_stderr=False,
         disable=not (shown and messages.is_terminal),
     )
-    task = bar.add_task(plain(name).plain, total=1 if share_read else None, rows=0)
+    task = bar.add_task(plain(name).plain, total=1 if share_read else None, count=0)
     if bar.disable:
-        yield lambda rows: None
+        yield lambda count: None
         return
     with bar:
-        yield lambda rows: bar.update(task, completed=share_read() if share_read else 0, rows=rows)
+        yield lambda count: bar.update(task, completed=share_read() if share_read else 0, count=count)

@@ -16,5 +16,6 @@ def needing(extra: str, purpose: str) -> Iterator[None]:
     except ImportError as error:
         missing = getattr(error.__cause__, "name", None) or error.name or "a package"
         raise UsageError(
-            f'{purpose} needs {missing}, which is not installed. In the checkout, run: pip install ".[{extra}]"'
+            f"{purpose} needs {missing}, which is not installed. "
+            f'In a checkout of evostream, run: pip install ".[{extra}]"'
         ) from None

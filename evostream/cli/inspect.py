@@ -4,33 +4,27 @@ from __future__ import annotations
 
 import math
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from typer import Argument, Option
 
-from evostream import MultivariateGaussianAnomaly
 from evostream.cli.console import print_facts, print_json, print_table, results, tell
-from evostream.cli.models import Model, clusterer_of, open_model
+from evostream.cli.models import clusterer_of, open_model
 from evostream.cli.stopwatch import watching_compiles
 from evostream.files.config import ClustererSection, DetectorSection, setting_text
 from evostream.files.errors import UsageError, listed, suggestion
 from evostream.files.fields import split_names
 
+if TYPE_CHECKING:
+    from evostream.cli.models import Model
+
 # As many as fit across a wide terminal.
 SHOWN_FEATURES = 6
-SHOWN_EVENTS = 10
 # Two digits of a standard deviation are all that most samples support.
 SPREAD_DIGITS = 2
 
 
-def inspect(
-    model: Annotated[Path, Argument(help="A saved clusterer or detector.")],
-    features: Annotated[list[str] | None, Option(metavar="A,B", help="The features to show.")] = None,
-    events: Annotated[int, Option(metavar="N", min=0, help="How many recent events to show.")] = SHOWN_EVENTS,
-    as_json: Annotated[bool, Option("--json", help="Print everything as one JSON object.")] = False,
-) -> None:
-    """Show a saved model's clusters, as mean ± standard deviation, and its recent events."""
+def inspect(model: Path, features: list[str] | None, events: int, as_json: bool) -> None:
     with watching_compiles(tell):
         description = describe(open_model(model))
     if as_json:
@@ -58,7 +52,7 @@ def inspect(
 def describe(model: Model) -> dict[str, Any]:
     """A model as plain values. Lists of numbers are in the order of the features."""
     clusterer = clusterer_of(model)
-    is_detector = isinstance(model, MultivariateGaussianAnomaly)
+    is_detector = model is not clusterer
     settings = {name: getattr(clusterer, name) for name in ClustererSection.model_fields}
     settings |= {name: getattr(model, name) for name in DetectorSection.model_fields if is_detector}
     return {

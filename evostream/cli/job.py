@@ -5,13 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from evostream import EvolvingGaussianClusterer
 from evostream.cli.checkpoints import Checkpoints
 from evostream.cli.commentary import Commentary
 from evostream.cli.console import messages, print_facts, tell, warn
 from evostream.cli.extras import needing
-from evostream.cli.models import Answerer, new_detector, open_model, resumed_detector
+from evostream.cli.models import (
+    Answerer,
+    clusterer_of,
+    frozen,
+    new_detector,
+    open_model,
+    resumed_detector,
+    save_model,
+)
 from evostream.cli.passage import Guard, Passage
 from evostream.cli.paths import Route
 from evostream.cli.report import Page
@@ -19,6 +27,9 @@ from evostream.cli.signals import Stopped, StopSignals
 from evostream.cli.stopwatch import watching_compiles
 from evostream.files.config import Config
 from evostream.files.errors import InputError
+
+if TYPE_CHECKING:
+    from evostream import MultivariateGaussianAnomaly
 
 
 class Job:
@@ -42,7 +53,7 @@ class Job:
         if path is not None and path.exists():
             saved = open_model(path)
             # A saved clusterer stays a clusterer, for the program that made it.
-            self._saves_clusterer = isinstance(saved, EvolvingGaussianClusterer)
+            self._saves_clusterer = saved is clusterer_of(saved)
             self._detector = resumed_detector(saved, path, settings)
             self._tell(f"Going on from {path}, which holds {self._detector.clusterer.n_samples:,} samples.")
         else:
@@ -52,18 +63,47 @@ class Job:
 
     def run_in_order(self, routes: Sequence[Route], skip: int, save_every: float) -> None:
         with self._summarised(), Checkpoints(self._save, save_every) as checkpoints:
-            if unused := self._carry(routes, skip, checkpoints.change):
+            if unused := self._carry(routes, self._detector, skip, checkpoints.change):
                 warn(f"--skip {skip} passed over the whole input, which has only {skip - unused:,} samples.")
 
     def run_on_workers(self, routes: Sequence[Route], workers: int | None, scheduler: str | None) -> None:
-        raise NotImplementedError
+        with needing("dask", "--workers" if scheduler is None else "--scheduler"):
+            from evostream.cli.tasks import Reading
+            from evostream.cli.workers import Workers, connected
 
-    def _carry(self, routes: Sequence[Route], skip: int, changing: Guard) -> int:
+        reading = Reading(self._options, self._known, self._strict)
+        with self._summarised():
+            with connected(workers, scheduler) as client:
+                cluster = Workers(client, reading, not self._quiet, self._signals.waiting)
+                merged = cluster.learn(self._detector, routes)
+                # One output, or a report, needs all the rows in one place.
+                if answers_there := len(routes) > 1 and self._page is None:
+                    cluster.answer(routes, self._commentary)
+            try:
+                if not answers_there:
+                    self._carry(routes, frozen(merged))
+            except BrokenPipeError:  # the reader has all it wants
+                self._adopt(merged)
+                raise
+            self._adopt(merged)
+
+    def _adopt(self, merged: MultivariateGaussianAnomaly) -> None:
+        """Only once the rows are answered, so that a run that was cut short can simply be run again."""
+        self._detector = merged
+        self._save()
+
+    def _carry(
+        self,
+        routes: Sequence[Route],
+        detector: MultivariateGaussianAnomaly,
+        skip: int = 0,
+        changing: Guard = nullcontext,
+    ) -> int:
         """Answer every route in this process. Returns how many samples were still to be skipped."""
         has_one_input = len(routes) == len(routes[0].origins) == 1
         passage = Passage(
             self._options,
-            Answerer(self._detector, self._page and self._page.log, has_one_input),
+            Answerer(detector, self._page and self._page.log, has_one_input),
             self._commentary,
             known=self._known,
             strict=self._strict,
@@ -104,7 +144,7 @@ class Job:
     def _save(self) -> None:
         clusterer = self._detector.clusterer
         if self._path is not None and clusterer.n_samples:
-            (clusterer if self._saves_clusterer else self._detector).save(self._path)
+            save_model(clusterer if self._saves_clusterer else self._detector, self._path)
 
     def _tell(self, note: str) -> None:
         if not self._quiet:

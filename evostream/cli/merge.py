@@ -3,25 +3,16 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated, Any
-
-from typer import Argument, Option
+from typing import Any
 
 from evostream.cli.console import print_facts, print_json, print_table, results, tell
-from evostream.cli.models import clusterer_of, open_model
+from evostream.cli.models import clusterer_of, open_model, save_model
 from evostream.cli.paths import refuse_overwriting, require_writable
 from evostream.cli.stopwatch import watching_compiles
 from evostream.files.errors import InputError, UsageError
 
 
-def merge(
-    models: Annotated[
-        list[Path], Argument(help="Two or more saved models: all clusterers or all detectors.")
-    ],
-    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Where to save the merged model.")],
-    as_json: Annotated[bool, Option("--json", help="Print the summary as one JSON object.")] = False,
-) -> None:
-    """Merge saved models into one, and show which of its clusters each of theirs became."""
+def merge(models: list[Path], output: Path, as_json: bool) -> None:
     if len(models) < 2:
         raise UsageError("Name at least two models to merge.")
     if len({path.resolve() for path in models}) < len(models):
@@ -39,7 +30,7 @@ def merge(
             merged = sites[0].merge(*sites[1:])
         except ValueError as error:
             raise InputError(f"These models cannot be merged: {error}") from None
-        merged.save(output)
+        save_model(merged, output)
         clusterer = clusterer_of(merged)
         matches = {
             str(path): clusterer.match(clusterer_of(site)) for path, site in zip(models, sites, strict=True)

@@ -1,4 +1,8 @@
-"""Making, opening and feeding the models."""
+"""Making, opening and feeding the models.
+
+The estimators are looked up in `evostream` when they are used, so a mistake in a command is reported
+without the second that they take to import.
+"""
 
 from __future__ import annotations
 
@@ -10,35 +14,45 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from evostream import Columns, EvolvingGaussianClusterer, MultivariateGaussianAnomaly, load
+import evostream
 from evostream.files.config import Config, setting_text
 from evostream.files.errors import InputError, UsageError
 from evostream.files.samples import Samples
 from evostream.files.writing import Answers
 
 if TYPE_CHECKING:
+    from evostream import Columns, EvolvingGaussianClusterer, MultivariateGaussianAnomaly
     from evostream.report import RunLog
 
-Model = EvolvingGaussianClusterer | MultivariateGaussianAnomaly
+    Model = EvolvingGaussianClusterer | MultivariateGaussianAnomaly
 
 
 def clusterer_of(model: Model) -> EvolvingGaussianClusterer:
-    return model if isinstance(model, EvolvingGaussianClusterer) else model.clusterer
+    return model if isinstance(model, evostream.EvolvingGaussianClusterer) else model.clusterer
 
 
 def open_model(path: Path) -> Model:
     try:
-        return load(path)
+        return evostream.load(path)
+    except evostream.ModelFileError as error:
+        raise InputError(str(error)) from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Give the path of a saved model.") from None
+
+
+def save_model(model: Model, path: Path) -> None:
+    try:
+        model.save(path)
+    except evostream.ModelFileError as error:  # something else is at that path
+        raise InputError(str(error)) from None
 
 
 def new_detector(config: Config) -> MultivariateGaussianAnomaly:
     if isinstance(config.clusterer.half_life, timedelta) and config.data.time is None:
         raise UsageError("A half-life with a unit needs a time column. Name one with --time.")
     try:
-        clusterer = EvolvingGaussianClusterer(**config.clusterer.given)
-        return MultivariateGaussianAnomaly(clusterer=clusterer, **config.detector.given)
+        clusterer = evostream.EvolvingGaussianClusterer(**config.clusterer.given)
+        return evostream.MultivariateGaussianAnomaly(clusterer=clusterer, **config.detector.given)
     except (TypeError, ValueError, ImportError, RuntimeError) as error:
         raise UsageError(f"{config.path}: {error}" if config.path else str(error)) from None
 
@@ -47,7 +61,7 @@ def resumed_detector(model: Model, path: Path, config: Config) -> MultivariateGa
     """The detector that goes on from a saved model. Settings may repeat its own, but not change them."""
     clusterer = clusterer_of(model)
     _require_same(clusterer, config.clusterer.given, path)
-    if isinstance(model, MultivariateGaussianAnomaly):
+    if isinstance(model, evostream.MultivariateGaussianAnomaly):
         if not model.learn:
             raise UsageError(
                 f"{path} holds a detector with learn=False. Save and give its clusterer instead."
@@ -55,9 +69,14 @@ def resumed_detector(model: Model, path: Path, config: Config) -> MultivariateGa
         _require_same(model, config.detector.given, path)
         return model
     try:
-        return MultivariateGaussianAnomaly(clusterer=clusterer, **config.detector.given)
+        return evostream.MultivariateGaussianAnomaly(clusterer=clusterer, **config.detector.given)
     except (TypeError, ValueError) as error:
         raise UsageError(str(error)) from None
+
+
+def frozen(detector: MultivariateGaussianAnomaly) -> MultivariateGaussianAnomaly:
+    """A copy that answers and does not learn."""
+    return detector.clone({"learn": False}, include_attributes=True)
 
 
 def _require_same(model: Model, settings: dict[str, object], path: Path) -> None:
@@ -83,7 +102,7 @@ def batch_of(samples: Samples, detector: MultivariateGaussianAnomaly) -> Batch:
     if detector.clusterer.absent == "zero":
         values[np.isnan(values)] = 0.0
     weights, stamps = (None if part is None else part[usable] for part in (samples.weights, samples.stamps))
-    return Batch(Columns(samples.features, values), weights, stamps)
+    return Batch(evostream.Columns(samples.features, values), weights, stamps)
 
 
 @contextmanager
@@ -98,7 +117,9 @@ def blaming_settings() -> Iterator[None]:
 class Answerer:
     """Gives samples to a detector, and its answers to the log of a report."""
 
-    def __init__(self, detector: MultivariateGaussianAnomaly, log: RunLog | None, has_one_input: bool) -> None:
+    def __init__(
+        self, detector: MultivariateGaussianAnomaly, log: RunLog | None, has_one_input: bool
+    ) -> None:
         self._detector = detector
         self._log = log
         self._has_one_input = has_one_input

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
-
-from typer import Argument, Option
 
 from evostream.cli.commentary import Commentary
 from evostream.cli.console import print_facts, print_json, progress_bar, results, tell, warn
 from evostream.cli.metrics import RECENT_SAMPLES, Metrics
 from evostream.cli.models import Answerer, new_detector
 from evostream.cli.paths import refuse_overwriting
-from evostream.cli.report import Page, ReportOption
+from evostream.cli.report import Page
 from evostream.cli.stopwatch import watching_compiles
 from evostream.files.config import load_config
 from evostream.files.errors import InputError
@@ -28,13 +25,7 @@ METRIC_TITLES = {
 }
 
 
-def replay(
-    config: Annotated[Path, Argument(help="A TOML file that names the data and the models' settings.")],
-    as_json: Annotated[bool, Option("--json", help="Print the summary as one JSON object.")] = False,
-    strict: Annotated[bool, Option("--strict", help="Stop at the first bad row.")] = False,
-    report: ReportOption = None,
-) -> None:
-    """Stream a data set through the models, answering first and learning after, and report how they did."""
+def replay(config: Path, as_json: bool, strict: bool, report: Path | None) -> None:
     settings = load_config(config)
     detector = new_detector(settings)
     refuse_overwriting([report], [config, settings.file])

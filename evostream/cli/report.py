@@ -3,27 +3,19 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
-
-from typer import Argument, Option
+from typing import TYPE_CHECKING
 
 from evostream.cli.console import tell
 from evostream.cli.extras import needing
-from evostream.cli.models import Model, open_model
+from evostream.cli.models import open_model
 from evostream.cli.paths import refuse_overwriting, require_writable
 from evostream.cli.stopwatch import watching_compiles
 
-ReportOption = Annotated[
-    Path | None, Option(metavar="PAGE.html", help="Write a page of pictures and the top anomalies.")
-]
+if TYPE_CHECKING:
+    from evostream.cli.models import Model
 
 
-def report(
-    model: Annotated[Path, Argument(help="A saved clusterer or detector.")],
-    output: Annotated[Path, Option("--output", "-o", metavar="PAGE.html", help="Where to write the page.")],
-    title: Annotated[str | None, Option(metavar="TEXT", help="Default: the model's file name.")] = None,
-) -> None:
-    """Write one self-contained page that shows a saved model's clusters and their history."""
+def report(model: Path, output: Path, title: str | None) -> None:
     refuse_overwriting([output], [model])
     page = Page(output, "--output", title or model.name)
     with watching_compiles(tell):

@@ -6,35 +6,53 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from numba.core import event
+COMPILING = "Compiling the kernels for this machine. Later runs start without this wait."
 
 
-class Stopwatch(event.Listener):
-    """Time since its creation, less the time spent compiling."""
+class Stopwatch:
+    """Time since its creation, less its pauses, which may nest."""
 
-    def __init__(self, notify: Callable[[str], None]) -> None:
-        self._notify = notify
+    def __init__(self) -> None:
         self._start = time.perf_counter()
-        self._compile_starts: list[float] = []  # a kernel compiles its callees inside its own event
-        self._has_told = False
+        self._pauses: list[float] = []
 
     @property
     def seconds(self) -> float:
         return time.perf_counter() - self._start
 
-    def on_start(self, event: object) -> None:
-        if not self._has_told:
-            self._has_told = True
-            self._notify("Compiling the kernels for this machine. Later runs start without this wait.")
-        self._compile_starts.append(time.perf_counter())
+    def pause(self) -> None:
+        self._pauses.append(time.perf_counter())
 
-    def on_end(self, event: object) -> None:
-        started = self._compile_starts.pop()
-        if not self._compile_starts:
-            self._start += time.perf_counter() - started
+    def resume(self) -> None:
+        paused_at = self._pauses.pop()
+        if not self._pauses:
+            self._start += time.perf_counter() - paused_at
 
 
 @contextmanager
 def watching_compiles(notify: Callable[[str], None]) -> Iterator[Stopwatch]:
-    with event.install_listener("numba:compile", Stopwatch(notify)) as stopwatch:
+    """Notifies at the first compile. The stopwatch stands while a kernel is compiled or loaded."""
+    from numba.core import event  # slow to import, so not before the options have been checked
+
+    class Listener(event.Listener):
+        def __init__(self, start: Callable[[], None], end: Callable[[], None]) -> None:
+            self._start, self._end = start, end
+
+        def on_start(self, event: object) -> None:
+            self._start()
+
+        def on_end(self, event: object) -> None:
+            self._end()
+
+    notes = [COMPILING]
+
+    def notify_once() -> None:
+        if notes:
+            notify(notes.pop())
+
+    stopwatch = Stopwatch()
+    with (
+        event.install_listener("numba:compile", Listener(notify_once, lambda: None)),
+        event.install_listener("numba:compiler_lock", Listener(stopwatch.pause, stopwatch.resume)),
+    ):
         yield stopwatch

@@ -1,0 +1,161 @@
+"""The commands and their options. Each imports its work when it is called, so that help is quick."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Context, Option, Typer
+
+# A crash costs at most this much learning, and saving takes a negligible share of the time.
+SAVE_EVERY_SECONDS = 60.0
+# Enough to show what has changed lately, and to leave the clusters on the screen.
+SHOWN_EVENTS = 10
+
+app = Typer(
+    help="Clusters and anomaly scores for a stream of numbers, with nothing to tune.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+ReportOption = Annotated[
+    Path | None, Option(metavar="PAGE.html", help="Write a page of pictures and the top anomalies.")
+]
+
+
+def _option(panel: str) -> Callable[..., Any]:
+    return lambda metavar, help, **more: Option(metavar=metavar, help=help, rich_help_panel=panel, **more)
+
+
+_column, _layout, _setting, _saving, _parallel = map(
+    _option, ("Columns", "Layout", "Model settings", "Saved model", "Many files at once")
+)
+
+
+@app.command()
+def run(
+    context: Context,
+    sources: Annotated[
+        list[Path] | None,
+        Argument(
+            metavar="FILE",
+            help="CSV, TSV, JSON Lines or Parquet, gzipped or not; a folder or a glob; - for standard input.",
+        ),
+    ] = None,
+    output: Annotated[
+        Path,
+        Option("--output", "-o", metavar="PATH", help="A file, whose suffix sets the format, or a folder."),
+    ] = Path("-"),
+    report: ReportOption = None,
+    config: Annotated[Path | None, Option(metavar="FILE", help="A TOML config. Options override it.")] = None,
+    strict: Annotated[bool, Option("--strict", help="Stop at the first bad row.")] = False,
+    quiet: Annotated[bool, Option("--quiet", "-q", help="Print only warnings and errors.")] = False,
+    features: Annotated[
+        list[str] | None, _column("A,B", "The features. Default: the numeric columns.")
+    ] = None,
+    ignore: Annotated[list[str] | None, _column("A,B", "Columns that are not features.")] = None,
+    time: Annotated[str | None, _column("COLUMN", "Time stamps: numbers or ISO 8601.")] = None,
+    time_format: Annotated[str | None, _column("PATTERN", "Other dates, such as '%d/%m/%Y %H:%M'.")] = None,
+    weight: Annotated[str | None, _column("COLUMN", "How many times each row counts.")] = None,
+    format: Annotated[str | None, _layout("NAME", "csv, tsv, jsonl or parquet.")] = None,
+    encoding: Annotated[str | None, _layout("NAME", "Such as cp1252 or utf-16. Default: UTF-8.")] = None,
+    delimiter: Annotated[str | None, _layout("CHARACTER", "What separates the fields, or tab.")] = None,
+    decimal: Annotated[str | None, _layout("MARK", "The decimal mark: a point or a comma.")] = None,
+    header_line: Annotated[int | None, _layout("N", "The header's line, or 0 if there is none.")] = None,
+    names: Annotated[list[str] | None, _layout("A,B", "Column names, for input with no header.")] = None,
+    half_life: Annotated[str | None, _setting("SPAN", "auto, none, a number, or such as 12h.")] = None,
+    n_clusters: Annotated[int | None, _setting("N", "The number of clusters, if you know it.")] = None,
+    max_cells: Annotated[int | None, _setting("N", "How much detail the model keeps.")] = None,
+    merge_every: Annotated[int | None, _setting("N", "Samples between merge passes.")] = None,
+    measure: Annotated[str | None, _setting("NAME", "The measure of overlap.")] = None,
+    threshold: Annotated[float | None, _setting("NUMBER", "Lower gives more clusters.")] = None,
+    covariance: Annotated[str | None, _setting("NAME", "auto, full or diagonal.")] = None,
+    absent: Annotated[str | None, _setting("NAME", "missing or zero: what an empty cell is.")] = None,
+    device: Annotated[str | None, _setting("NAME", "auto, cpu or gpu.")] = None,
+    density: Annotated[str | None, _setting("NAME", "mixture, single or independent.")] = None,
+    false_alarm_rate: Annotated[float | None, _setting("SHARE", "The share of normal rows to flag.")] = None,
+    epsilon: Annotated[float | None, _setting("NUMBER", "Flag rows whose density is below this.")] = None,
+    model: Annotated[
+        Path | None, _saving("FILE", "Go on from this model if it exists, and save to it.")
+    ] = None,
+    skip: Annotated[int, _saving("N", "Pass over the first N samples, already learned.", min=0)] = 0,
+    save_every: Annotated[float, _saving("SECONDS", "Time between saves.")] = SAVE_EVERY_SECONDS,
+    workers: Annotated[int | None, _parallel("N", "Learn in N processes, in no order.", min=1)] = None,
+    scheduler: Annotated[str | None, _parallel("ADDRESS", "The same, on a running Dask cluster.")] = None,
+) -> None:
+    """Give each row back with its cluster, anomaly score and alarm added.
+
+    A row is answered first and learned after. For example: `evostream run readings.csv -o scored.csv`
+    """
+    from evostream.cli.run import run
+
+    run(
+        sources or [],
+        output,
+        config,
+        context.params,
+        report=report,
+        strict=strict,
+        quiet=quiet,
+        model=model,
+        skip=skip,
+        save_every=save_every,
+        workers=workers,
+        scheduler=scheduler,
+    )
+
+
+@app.command()
+def replay(
+    config: Annotated[Path, Argument(help="A TOML file that names the data and the models' settings.")],
+    as_json: Annotated[bool, Option("--json", help="Print the summary as one JSON object.")] = False,
+    strict: Annotated[bool, Option("--strict", help="Stop at the first bad row.")] = False,
+    report: ReportOption = None,
+) -> None:
+    """Stream a data set through the models, answering first and learning after, and report how they did."""
+    from evostream.cli.replay import replay
+
+    replay(config, as_json, strict, report)
+
+
+@app.command()
+def inspect(
+    model: Annotated[Path, Argument(help="A saved clusterer or detector.")],
+    features: Annotated[list[str] | None, Option(metavar="A,B", help="The features to show.")] = None,
+    events: Annotated[int, Option(metavar="N", min=0, help="How many recent events to show.")] = SHOWN_EVENTS,
+    as_json: Annotated[bool, Option("--json", help="Print everything as one JSON object.")] = False,
+) -> None:
+    """Show a saved model's clusters, as mean ± standard deviation, and its recent events."""
+    from evostream.cli.inspect import inspect
+
+    inspect(model, features, events, as_json)
+
+
+@app.command()
+def merge(
+    models: Annotated[
+        list[Path], Argument(help="Two or more saved models: all clusterers or all detectors.")
+    ],
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Where to save the merged model.")],
+    as_json: Annotated[bool, Option("--json", help="Print the summary as one JSON object.")] = False,
+) -> None:
+    """Merge saved models into one, and show which of its clusters each of theirs became."""
+    from evostream.cli.merge import merge
+
+    merge(models, output, as_json)
+
+
+@app.command()
+def report(
+    model: Annotated[Path, Argument(help="A saved clusterer or detector.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="PAGE.html", help="Where to write the page.")],
+    title: Annotated[str | None, Option(metavar="TEXT", help="Default: the model's file name.")] = None,
+) -> None:
+    """Write one self-contained page that shows a saved model's clusters and their history."""
+    from evostream.cli.report import report
+
+    report(model, output, title)

@@ -1,0 +1,62 @@
+"""What a Dask worker does with a file: learn a model of it, or answer its rows."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from evostream import MultivariateGaussianAnomaly
+from evostream.cli.commentary import Commentary, Tally
+from evostream.cli.models import Answerer, batch_of, blaming_settings, frozen
+from evostream.cli.passage import Passage
+from evostream.files.options import TableOptions
+from evostream.files.reading import open_table
+from evostream.files.samples import SampleReader
+
+# A worker holds a file's warnings in memory until it has finished that file.
+KEPT_WARNINGS = 1000
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read every file. `known` are the features of a saved model."""
+
+    options: TableOptions
+    known: Sequence[Hashable]
+    strict: bool
+
+
+def learn_file(
+    blank: MultivariateGaussianAnomaly, path: Path, reading: Reading
+) -> MultivariateGaussianAnomaly:
+    """Bad rows are passed over in silence, because answering reports them."""
+    detector = blank.clone()
+    with open_table(path, reading.options) as table:
+        for samples in SampleReader(table, reading.options, known=reading.known, strict=reading.strict):
+            if samples.usable.any():
+                with blaming_settings():
+                    detector.learn_many(*batch_of(samples, detector))
+    return detector
+
+
+def answer_file(
+    detector: MultivariateGaussianAnomaly, path: Path, target: Path, reading: Reading
+) -> tuple[Tally, list[str]]:
+    """Write the file's rows with their answers, and return the counts and the warnings."""
+    warnings: list[str] = []
+    left_off = 0
+
+    def warn(message: str) -> None:
+        nonlocal left_off
+        lines, room = message.split("\n"), KEPT_WARNINGS - len(warnings)
+        warnings.extend(lines[:room])
+        left_off += len(lines[room:])
+
+    commentary = Commentary(lambda note: None, warn, doubts_features=reading.options.features is None)
+    answer = Answerer(frozen(detector), None, has_one_input=True)
+    Passage(reading.options, answer, commentary, known=reading.known).carry([path], target)
+    commentary.finish()
+    if left_off:
+        warnings.append(f"{path} has {left_off:,} more warnings. Run it without workers to see them all.")
+    return commentary.tally, warnings
