@@ -1,0 +1,220 @@
+"""Learning from a Dask data frame or array, and answering for one. It needs the extra `dask`.
+
+>>> import dask.array as da
+>>> rng = da.random.default_rng(0)
+>>> X = rng.normal(size=(4000, 2), chunks=(1000, 2)) + 20 * rng.integers(2, size=(4000, 1), chunks=1000)
+>>> model = learn(EvolvingGaussianClusterer(half_life=None), X)
+>>> model.n_samples
+4000
+>>> apply(model, X)["cluster"].compute().shape
+(4000,)
+"""
+
+from __future__ import annotations
+
+import copy
+import pickle
+from collections.abc import Hashable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from evostream.estimators.clusterer import EvolvingGaussianClusterer
+from evostream.estimators.detector import MultivariateGaussianAnomaly
+from evostream.estimators.tables import Columns
+
+try:
+    import dask.array as da
+    import dask.dataframe as dd
+    import pandas as pd
+    from dask.delayed import Delayed, delayed
+except ImportError as error:
+    raise ImportError(
+        'evostream.dask needs Dask and pandas. In the checkout of evostream, run: pip install ".[dask]"'
+    ) from error
+
+__all__ = ["apply", "learn", "merge_tree"]
+
+Model = TypeVar("Model", EvolvingGaussianClusterer, MultivariateGaussianAnomaly)
+
+# Every merge compresses cells, so a shallow tree loses least. This many default models are as many
+# cells as one merge compares at once, so a wider one would gain nothing and leave workers idle.
+FAN_IN = 8
+_ANSWERS = np.dtype([("cluster", np.int64), ("score", np.float64), ("anomaly", np.bool_)])
+_LABELS = np.dtype([("cluster", np.int64)])
+
+
+def learn(model: Model, collection: Any, w: Any = None, t: Any = None) -> Model:
+    """A new model that knows what `model` does, and every row of the collection.
+
+    Each partition is learned in order by a model of its own, and these are merged. The result depends on
+    the partitions, but not on the workers. It runs at once, on Dask's current scheduler.
+
+    Parameters
+    ----------
+    model
+        A clusterer or a detector, which gives the settings. It is left as it is.
+    collection
+        A Dask data frame whose other columns are all features, or a 2-D Dask array.
+    w, t
+        Weights and time stamps: a column's name for a data frame, and a 1-D array for an array.
+
+    """
+    clusterer = _clusterer_of(model)
+    if isinstance(model, MultivariateGaussianAnomaly) and not model.learn:
+        raise ValueError("A detector with learn=False trains nothing. Give its clusterer, or set learn=True.")
+    # Partitions start empty, or what the model already knows would count once for each of them.
+    blank = _shipped(model.clone())
+    if isinstance(collection, dd.DataFrame):
+        _require_columns(collection, w=w, t=t)
+        parts = [delayed(_learn_frame)(blank, frame, w, t) for frame in collection.to_delayed()]
+    else:
+        array = _by_rows(collection)
+        names = delayed(_column_names(clusterer, array.shape[1]), traverse=False)
+        blocks = array.to_delayed().ravel(), _beside(array, "w", w), _beside(array, "t", t)
+        parts = [delayed(_learn_block)(blank, names, *block) for block in zip(*blocks, strict=True)]
+    learned = merge_tree(parts).compute()
+    if not clusterer.n_samples:
+        return learned
+    return model.merge(learned) if _clusterer_of(learned).n_samples else copy.deepcopy(model)
+
+
+def merge_tree(models: Sequence[Any]) -> Delayed:
+    """The lazy merge of delayed models or futures, in a tree that depends only on their order."""
+    if not len(models):
+        raise ValueError("There are no models to merge. Give at least one.")
+    level = list(models)
+    while True:
+        level = [delayed(_merge)(*level[start : start + FAN_IN]) for start in range(0, len(level), FAN_IN)]
+        if len(level) == 1:
+            return level[0]
+
+
+def apply(model: EvolvingGaussianClusterer | MultivariateGaussianAnomaly, collection: Any) -> Any:
+    """Each row's `cluster` and, for a detector, its `score` and `anomaly`, lazily. Nothing is learned.
+
+    A data frame gives a data frame with the same index, and its columns that are not features are
+    ignored. An array gives a structured 1-D array. The answers are those of the model as it is now.
+    """
+    clusterer = _clusterer_of(model)
+    if not clusterer.n_samples:
+        raise ValueError(
+            "The model has learned nothing, so it has no answers. "
+            "learn() leaves its argument as it is: use model = learn(model, collection)."
+        )
+    if isinstance(model, MultivariateGaussianAnomaly):
+        reader, dtype = _shipped(model.clone({"clusterer": clusterer, "learn": False})), _ANSWERS
+    else:
+        reader, dtype = _shipped(model), _LABELS
+    if not isinstance(collection, dd.DataFrame):
+        array = _by_rows(collection)
+        _column_names(clusterer, array.shape[1])  # refuses a wrong width now, and not on a worker
+        return array.map_blocks(_answer_block, reader, drop_axis=1, meta=np.empty(0, dtype))
+    known = set(clusterer.features)
+    if not (features := [name for name in collection.columns if name in known]):
+        raise ValueError(
+            f"The data frame has none of the model's features, such as {clusterer.features[0]!r}. "
+            "Name its columns as they were named for learning."
+        )
+    meta = pd.DataFrame(np.empty(0, dtype), index=collection._meta.index)
+    return collection[features].map_partitions(_answer_frame, reader, meta=meta)
+
+
+def _clusterer_of(model: object) -> EvolvingGaussianClusterer:
+    if isinstance(model, MultivariateGaussianAnomaly):
+        return model.clusterer
+    if isinstance(model, EvolvingGaussianClusterer):
+        return model
+    raise TypeError(
+        "The model must be an EvolvingGaussianClusterer or a MultivariateGaussianAnomaly, "
+        f"not {type(model).__name__}. It comes first, and the collection second."
+    )
+
+
+def _shipped(model: object) -> Delayed:
+    """As bytes, so that each task has its own copy: even answering writes to a model's scratch space."""
+    return delayed(pickle.dumps(model), traverse=False)
+
+
+def _require_columns(frame: dd.DataFrame, **roles: Any) -> None:
+    for role, name in roles.items():
+        if name is not None and not (isinstance(name, Hashable) and name in frame.columns):
+            given = repr(name) if isinstance(name, str | int) else f"a {type(name).__name__}"
+            raise ValueError(
+                f"{role} must name a column of the data frame, but it is {given}. "
+                f"The columns are {list(frame.columns)!r:.200}."
+            )
+
+
+def _by_rows(collection: Any) -> da.Array:
+    if not isinstance(collection, da.Array):
+        raise TypeError(
+            f"The collection must be a Dask data frame or array, not {type(collection).__name__}. "
+            "Use dask.dataframe.from_pandas or dask.array.from_array, or the model's own _many methods."
+        )
+    if collection.ndim != 2:
+        raise ValueError(
+            f"The array must be 2-D with a row for each sample, not of shape {collection.shape}. "
+            "Use X[:, None] for one feature."
+        )
+    if np.isnan(collection.shape[1]):
+        raise ValueError("The array's number of columns is unknown. Call its compute_chunk_sizes() first.")
+    return collection.rechunk({1: -1})
+
+
+def _column_names(clusterer: EvolvingGaussianClusterer, width: int) -> tuple[Hashable, ...]:
+    """What the model calls an array's columns, which a blank one would only number."""
+    names = clusterer._learner.read(np.empty((0, width))).names
+    return names if len(names) == width else tuple(range(width))  # the column at time_key is no feature
+
+
+def _beside(array: da.Array, role: str, values: Any) -> Sequence[Any]:
+    """One value for each row, in the array's blocks."""
+    if values is None:
+        return [None] * array.numblocks[0]
+    column = da.asarray(values)
+    if column.ndim == 1 and np.isnan([array.shape[0], column.shape[0]]).any():
+        # Blocks of unknown length cannot be cut anew. If they do not pair up, learn_many says so.
+        if column.numblocks[0] == array.numblocks[0]:
+            return column.to_delayed()
+        raise ValueError(f"{role} and the array have other chunks. Call compute_chunk_sizes() on both.")
+    if column.shape != array.shape[:1]:
+        raise ValueError(
+            f"{role} must be a 1-D array with a value for each of the {array.shape[0]} rows, "
+            f"not of shape {column.shape}."
+        )
+    return column.rechunk((array.chunks[0],)).to_delayed()
+
+
+def _learn_frame(blank: bytes, frame: pd.DataFrame, w: Hashable | None, t: Hashable | None) -> Any:
+    model = pickle.loads(blank)
+    if len(frame):
+        features = frame.drop(columns=[name for name in (w, t) if name is not None])
+        model.learn_many(features, *(None if name is None else frame[name] for name in (w, t)))
+    return model
+
+
+def _learn_block(blank: bytes, names: tuple[Hashable, ...], block: np.ndarray, w: Any, t: Any) -> Any:
+    model = pickle.loads(blank)
+    if len(block):
+        model.learn_many(Columns(names, block), w, t)
+    return model
+
+
+def _merge(*models: Any) -> Any:
+    first, *others = [model for model in models if _clusterer_of(model).n_samples] or models[:1]
+    return first.merge(*others) if others else first
+
+
+def _answer_block(block: Any, reader: bytes) -> np.ndarray:
+    model = pickle.loads(reader)
+    if isinstance(model, EvolvingGaussianClusterer):
+        return np.asarray(model.predict_many(block)).astype(_LABELS)
+    answers = np.empty(len(block), _ANSWERS)
+    for name, values in model.process_many(block)._asdict().items():
+        answers[name] = values
+    return answers
+
+
+def _answer_frame(frame: pd.DataFrame, reader: bytes) -> pd.DataFrame:
+    return pd.DataFrame(_answer_block(frame, reader), index=frame.index)
