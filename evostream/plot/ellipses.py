@@ -1,0 +1,180 @@
+"""Clusters as ellipses, or as bell curves along one feature."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
+from matplotlib.patches import Polygon
+
+from evostream.estimators.clusterer import EvolvingGaussianClusterer
+from evostream.plot import common
+from evostream.plot.common import ALARM, Model, colour_of
+from evostream.plot.views import View, choose_view
+
+SIZE = 6.0, 4.5
+DEVIATIONS = 2.0
+# More than these hide one another, and only make the picture slow and large.
+MOST_CLUSTERS, MOST_LABELS, MOST_POINTS = 200, 40, 5000
+# The frame takes in samples up to this many times the clusters' extent away, so that one wild sample
+# cannot shrink the clusters to a dot.
+REACH = 1.0
+MARGIN = 0.05
+OUTLINE_POINTS = 97
+
+
+class Shape(NamedTuple):
+    """A cluster in the coordinates of the picture."""
+
+    id: int
+    weight: float
+    centre: np.ndarray
+    covariance: np.ndarray
+
+    @property
+    def deviations(self) -> np.ndarray:
+        return np.sqrt(self.covariance.diagonal().clip(0.0))
+
+
+def clusters(
+    model: Model,
+    X: Any = None,
+    *,
+    features: Sequence[Hashable] | None = None,
+    anomaly: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw each cluster's id and 2σ ellipse.
+
+    Parameters
+    ----------
+    model
+        A clusterer or a detector.
+    X
+        Samples to draw in their clusters' colours: an array or a data frame, as for `predict_many`.
+    features
+        The one or two features to draw. By default a model with more is drawn on its principal axes.
+    anomaly
+        Which rows of `X` to mark as alarms.
+    ax
+        Where to draw. By default in a new pyplot figure.
+
+    """
+    clusterer = common.clusterer_of(model)
+    if anomaly is not None and X is None:
+        raise ValueError("anomaly marks rows of X, but there is no X. Give the samples too.")
+    found = sorted(clusterer.clusters.items(), key=lambda item: -item[1].weight)
+    if not found:
+        return common.say_empty(common.axes_or_new(ax, SIZE), "No clusters yet")
+    view = choose_view([cluster for _, cluster in found], clusterer.features, features)
+    points, labels, is_alarm = _samples(clusterer, view, X, anomaly)
+    shapes = [
+        Shape(id, cluster.weight, centre, view.covariance(cluster))
+        for id, cluster in found
+        if not np.isnan(centre := view.points(cluster.mean[None])[0]).any()
+    ][:MOST_CLUSTERS]
+    ax = common.axes_or_new(ax, SIZE)
+    common.label_axes(ax, *[*view.labels, "weight × density"][:2])
+    if not shapes:
+        return common.say_empty(ax, "No cluster has had these features")
+
+    low, high = _frame(shapes, points)
+    is_inside = ((low <= points) & (points <= high)).all(axis=1)
+    ax.set_xlim(low[0], high[0])
+    if len(view.labels) == 1:
+        tops = _draw_bells(ax, shapes, high[0] - low[0])
+        points = np.column_stack([points, np.zeros(len(points))])
+    else:
+        tops = _draw_ellipses(ax, shapes)
+        ax.set_ylim(low[1], high[1])
+    _draw_samples(ax, points[is_inside], labels[is_inside], is_alarm[is_inside])
+    for shape, top in zip(shapes[:MOST_LABELS], tops, strict=False):
+        box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "edgecolor": colour_of(shape.id)}
+        ax.annotate(str(shape.id), top, ha="center", va="center", fontsize="small", bbox=box, zorder=5)
+    remarks = [f"{len(shapes):,} of {len(found):,} clusters"] * (len(shapes) < len(found))
+    if outside := np.count_nonzero(~is_inside):
+        remarks.append(f"{outside:,} far sample{'s' * (outside > 1)} outside the frame")
+    if remarks:
+        common.remark(ax, "; ".join(remarks))
+    return ax
+
+
+def _samples(
+    clusterer: EvolvingGaussianClusterer, view: View, X: Any, anomaly: Any
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The places, clusters and alarms of the rows to draw."""
+    if X is None:
+        return np.empty((0, len(view.labels))), np.empty(0, int), np.empty(0, bool)
+    learner = clusterer._learner
+    table = learner.read(X)
+    n = len(table.values)
+    is_alarm = np.zeros(n, bool) if anomaly is None else common.one_for_each("anomaly", anomaly, n, bool)
+    chosen = np.concatenate([_thinned(np.flatnonzero(is_alarm == flag)) for flag in (False, True)])
+    table = table._replace(values=table.values[chosen])
+    rows = learner.features.rows(table.names, table.values, learner.absent)
+    points = view.points(rows[:, learner.features.order])
+    is_placed = ~np.isnan(points).any(axis=1)
+    labels = learner.answer_rows(table, predicts=True).cluster
+    return points[is_placed], labels[is_placed], is_alarm[chosen][is_placed]
+
+
+def _thinned(rows: np.ndarray) -> np.ndarray:
+    # At random, since every k-th row of sources that take turns would be from only some of them.
+    if len(rows) <= MOST_POINTS:
+        return rows
+    return np.sort(np.random.default_rng(0).choice(rows, MOST_POINTS, replace=False))
+
+
+def _frame(shapes: Sequence[Shape], points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    # Bell curves are drawn a deviation farther out than ellipses.
+    radius = DEVIATIONS + (points.shape[1] == 1)
+    corners = np.array([s.centre + sign * radius * s.deviations for s in shapes for sign in (-1, 1)])
+    low, high = corners.min(axis=0), corners.max(axis=0)
+    # A constant feature has no extent, and Matplotlib cannot draw one that is lost in rounding.
+    size = np.maximum(np.abs(low), np.abs(high))
+    extent = np.where(high - low > 1e-12 * size, high - low, np.where(size > 0, size, 1.0))
+    is_near = ((low - REACH * extent <= points) & (points <= high + REACH * extent)).all(axis=1)
+    corners = np.vstack([corners, points[is_near]])
+    low, high = corners.min(axis=0), corners.max(axis=0)
+    margin = MARGIN * np.maximum(high - low, extent)
+    return low - margin, high + margin
+
+
+def _draw_ellipses(ax: Axes, shapes: Sequence[Shape]) -> list[tuple[float, float]]:
+    angles = np.linspace(0, 2 * np.pi, OUTLINE_POINTS)
+    for shape in shapes:
+        # From the correlation, because axes and a tilt lose their digits when the two units differ much.
+        area = shape.deviations.prod()
+        phase = np.arccos(np.clip(shape.covariance[0, 1] / area, -1, 1)) if area > 0 else np.pi / 2
+        outline = shape.centre + DEVIATIONS * shape.deviations * np.cos(angles[:, None] - [0, phase])
+        colour = colour_of(shape.id)
+        ax.add_patch(Polygon(outline, facecolor=to_rgba(colour, 0.12), edgecolor=colour, lw=1.5, zorder=3))
+    return [(shape.centre[0], shape.centre[1]) for shape in shapes]
+
+
+def _draw_bells(ax: Axes, shapes: Sequence[Shape], width: float) -> list[tuple[float, float]]:
+    steps, tops = np.linspace(-4, 4, OUTLINE_POINTS), []
+    bell, is_within = np.exp(-(steps**2) / 2), np.abs(steps) <= DEVIATIONS
+    for shape in shapes:
+        # A cluster of one value would be infinitely tall.
+        deviation = max(shape.deviations[0], width / 1000)
+        x, peak = shape.centre[0] + deviation * steps, shape.weight / (deviation * np.sqrt(2 * np.pi))
+        ax.plot(x, peak * bell, color=colour_of(shape.id), lw=1.5)
+        ax.fill_between(x[is_within], peak * bell[is_within], color=colour_of(shape.id), alpha=0.12, lw=0)
+        tops.append((shape.centre[0], peak))
+    highest = max(peak for _, peak in tops)
+    ax.set(ylim=(-MARGIN * highest, (1 + 2 * MARGIN) * highest), yticks=[])
+    return tops
+
+
+def _draw_samples(ax: Axes, points: np.ndarray, labels: np.ndarray, is_alarm: np.ndarray) -> None:
+    if (~is_alarm).any():
+        colours = [colour_of(label) for label in labels[~is_alarm].tolist()]
+        x, y = points[~is_alarm].T
+        ax.scatter(x, y, s=6, c=colours, alpha=0.35, linewidths=0, rasterized=True)
+    if is_alarm.any():
+        x, y = points[is_alarm].T
+        ax.scatter(x, y, s=28, c=ALARM, marker="x", linewidths=1.3, zorder=4, label="alarm")
