@@ -95,7 +95,7 @@ def clusters(
         box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "edgecolor": colour_of(shape.id)}
         ax.annotate(str(shape.id), top, ha="center", va="center", fontsize="small", bbox=box, zorder=5)
     remarks = [f"{len(shapes):,} of {len(found):,} clusters"] * (len(shapes) < len(found))
-    if outside := np.count_nonzero(~is_inside):
+    if outside := int(np.count_nonzero(~is_inside)):
         remarks.append(f"{outside:,} far sample{'s' * (outside > 1)} outside the frame")
     if remarks:
         common.remark(ax, "; ".join(remarks))

@@ -9,22 +9,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evostream.estimators.detector import MultivariateGaussianAnomaly, Processed
-from evostream.estimators.summary import Cluster
 from evostream.estimators.tables import Columns, Table
 from evostream.plot.common import one_for_each
 from evostream.plot.timeline import Timeline
-from evostream.plot.views import variances_of
+from evostream.plot.views import overall_moments, variances_of
 
 # As many as anyone reads through.
 TOP_ANOMALIES, REASONS = 20, 3
 # A feature with a smaller share than this is no reason, unless it is the first.
 LEAST_SHARE = 0.05
+# A burst of anomalies soon has a cluster of its own, which must not say what is usual. One that may has
+# this share of the weight, or half as much as the heaviest.
+LARGE_SHARE = 0.05
+# Beyond this many deviations a value simply does not belong to a cluster.
+FARTHEST = 100.0
 # Enough rows to show the clusters' shapes, and for wide rows only as many as 16 MB hold.
 RECENT_ROWS, RECENT_VALUES = 2000, 2_000_000
 
 
 class Reason(NamedTuple):
-    """A feature's part in an alarm, and its mean and deviation in the nearest cluster, or NaN."""
+    """A feature's part in an alarm, and its usual mean and deviation, which are NaN if it has none."""
 
     feature: Hashable
     share: float
@@ -111,26 +115,47 @@ class RunLog:
         worse = np.flatnonzero(result.anomaly & (result.score > bar))
         if not len(worse):
             return
-        clusters = detector.clusterer.clusters
+        means, deviations = _usual(detector)
         for at in worse[np.argsort(-result.score[worse], kind="stable")[:TOP_ANOMALIES]].tolist():
             sample = dict(zip(table.names, table.values[at].tolist(), strict=True))
-            label = int(result.cluster[at])
-            nearest = clusters.get(label) or clusters.get(detector.clusterer.predict_one(sample))
-            reasons = _reasons(detector, sample, nearest)
+            label, reasons = int(result.cluster[at]), _reasons(detector, sample, means, deviations)
             self.anomalies.append(Anomaly(int(numbers[at]), float(result.score[at]), label, reasons))
         self.anomalies.sort(key=lambda anomaly: -anomaly.score)
         del self.anomalies[TOP_ANOMALIES:]
 
 
+def _usual(detector: MultivariateGaussianAnomaly) -> tuple[np.ndarray, np.ndarray]:
+    """The means and deviations (groups, d) that an alarm may be set beside."""
+    clusters = list(detector.clusterer.clusters.values())
+    if not clusters:
+        nothing = np.full((1, len(detector.clusterer.features)), np.nan)
+        return nothing, nothing
+    if detector.density != "mixture":
+        mean, variance, _ = overall_moments(clusters)
+        return mean[None], np.sqrt(variance)[None]
+    weights = [cluster.weight for cluster in clusters]
+    least = min(LARGE_SHARE * sum(weights), max(weights) / 2)
+    large = [cluster for cluster in clusters if cluster.weight >= least]
+    return np.array([c.mean for c in large]), np.sqrt([variances_of(c) for c in large])
+
+
 def _reasons(
-    detector: MultivariateGaussianAnomaly, sample: Mapping[Hashable, float], nearest: Cluster | None
+    detector: MultivariateGaussianAnomaly,
+    sample: Mapping[Hashable, float],
+    means: np.ndarray,
+    deviations: np.ndarray,
 ) -> list[Reason]:
+    features, absent = detector.clusterer.features, detector.clusterer._learner.absent
+    values = np.array([sample.get(feature, absent) for feature in features])
+    # Deviations are capped, or a feature that is wild for every cluster would only choose the widest.
+    with np.errstate(all="ignore"):
+        distances = np.minimum(np.abs(values - means) / deviations, FARTHEST)
+    nearest = np.nansum(distances**2, axis=1).argmin()
     reasons: list[Reason] = []
     for feature, share in list(detector.explain_one(sample).items())[:REASONS]:
         if reasons and share < LEAST_SHARE:
             break
-        at = detector.clusterer.features.index(feature)
-        mean, variance = (nearest.mean[at], variances_of(nearest)[at]) if nearest else (np.nan, np.nan)
-        # A feature is explained without being in the sample only where absent ones are zero.
-        reasons.append(Reason(feature, share, sample.get(feature, 0.0), float(mean), float(variance**0.5)))
+        at = features.index(feature)
+        usual = float(means[nearest, at]), float(deviations[nearest, at])
+        reasons.append(Reason(feature, share, float(values[at]), *usual))
     return reasons
