@@ -1,0 +1,265 @@
+import io
+import sys
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import pytest
+
+from evostream import Cluster, Columns, Event, EvolvingGaussianClusterer, MultivariateGaussianAnomaly
+
+matplotlib = pytest.importorskip("matplotlib")
+
+from matplotlib.figure import Figure  # noqa: E402
+
+from evostream import plot  # noqa: E402
+from evostream.engine.engine import REMEMBERED_EVENTS  # noqa: E402
+from evostream.plot import ellipses, lifelines, timeline  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+class Given(EvolvingGaussianClusterer):
+    """A model that says what a test tells it to."""
+
+    clusters = features = events = n_samples = None
+
+    def __init__(self, clusters=(), events=(), n_samples=0):
+        clusters = clusters if isinstance(clusters, dict) else dict(enumerate(clusters))
+        self.clusters = {
+            id: Cluster(float(w), *map(np.array, moments)) for id, (w, *moments) in clusters.items()
+        }
+        self.features = tuple(f"f{i}" for c in [*self.clusters.values()][:1] for i in range(len(c.mean)))
+        self.events, self.n_samples = list(events), n_samples
+
+
+def drawn(function, *arguments, **keywords):
+    """The axes, after Matplotlib has rendered them, which is when it finds most faults."""
+    figure = Figure(dpi=40)
+    ax = function(*arguments, **keywords, ax=figure.subplots())
+    figure.savefig(io.BytesIO(), format="png")
+    return ax
+
+
+def texts(ax):
+    return [text.get_text() for text in ax.texts]
+
+
+def trained(X, names=None, **settings):
+    model = EvolvingGaussianClusterer(half_life=None, max_cells=32, **settings)
+    model.learn_many(X if names is None else Columns(names, X))
+    return model
+
+
+def blobs(n, d):
+    rng = np.random.default_rng(0)
+    return rng.normal(size=(n, d)) + 20 * rng.integers(2, size=(n, 1))
+
+
+def alarms_in(ax):
+    return np.vstack(
+        [np.empty((0, 2)), *(c.get_offsets() for c in ax.collections if c.get_label() == "alarm")]
+    )
+
+
+@pytest.mark.parametrize("units", [(1, 1), (1e-9, 1e12)])
+def test_an_ellipse_is_two_deviations_from_its_mean(units):
+    mean, covariance = np.array([3.0, -1]), np.array([[4, -1.5], [-1.5, 1]])
+    ax = drawn(plot.clusters, Given({7: (10, mean * units, covariance * np.outer(units, units))}))
+    gaps = ax.patches[0].get_xy() / units - mean
+    assert np.einsum("ij,jk,ik->i", gaps, np.linalg.inv(covariance), gaps) == pytest.approx(4)
+    assert np.ptp(gaps, axis=0) == pytest.approx([8, 4], rel=0.01)
+    assert (texts(ax), ax.get_xlabel(), ax.get_ylabel()) == (["7"], "f0", "f1")
+
+
+def test_chosen_features_of_a_diagonal_model():
+    ax = drawn(plot.clusters, Given([(10, [1.0, 2, 3], [1.0, 4, 9])]), features=["f2", "f0"])
+    outline = ax.patches[0].get_xy()
+    assert (*outline.min(axis=0), *outline.max(axis=0)) == pytest.approx((-3, -1, 9, 3))
+
+
+def test_principal_axes_are_those_of_the_standardised_samples():
+    rng = np.random.default_rng(0)
+    X = blobs(1000, 4) @ rng.normal(size=(4, 4)) * [1, 1e3, 1e-3, 1] + [0, 1e6, 0, 5]
+    halves = Given([(500, half.mean(axis=0), np.cov(half.T, bias=True)) for half in np.split(X, 2)])
+    standard = (X - X.mean(axis=0)) / X.std(axis=0)
+    expected = standard @ np.linalg.svd(standard, full_matrices=False)[2][:2].T
+    ax = drawn(plot.clusters, halves)
+    for patch, half in zip(ax.patches, np.split(expected, 2), strict=True):
+        assert np.abs(patch.get_xy()[:-1].mean(axis=0)) == pytest.approx(np.abs(half.mean(axis=0)))
+        assert np.ptp(patch.get_xy(), axis=0) == pytest.approx(4 * half.std(axis=0), rel=0.01)
+    assert ax.get_xlabel().startswith(f"principal axis 1 ({expected[:, 0].var() / 4:.0%})")
+
+
+def test_a_very_wide_model_is_drawn_along_what_separates_it():
+    means = np.zeros((2, 20_000))
+    means[1, [12_345, 19_999]] = 10
+    ax = drawn(plot.clusters, Given([(50, mean, np.ones(20_000)) for mean in means]))
+    left, right = (patch.get_xy()[:, 0] for patch in ax.patches)
+    assert left.max() < right.min()
+    assert "f12345" in ax.get_xlabel()
+
+
+def test_one_feature_gives_a_bell_for_each_cluster():
+    ax = drawn(plot.clusters, Given([(300, [0.0], [[1.0]]), (100, [10.0], [[4.0]]), (5, [20.0], [[0.0]])]))
+    areas = [np.trapezoid(line.get_ydata(), line.get_xdata()) for line in ax.lines]
+    assert areas == pytest.approx([300, 100, 5], rel=0.001)
+
+
+def test_clusters_that_lack_a_feature():
+    gappy = np.eye(3)
+    gappy[1] = gappy[:, 1] = np.nan
+    model = Given([(9, [0, np.nan, 0], gappy), (8, [9.0, 1, 4], np.eye(3))])
+    ax = drawn(plot.clusters, model, features=["f0", "f1"])
+    assert (texts(ax), ax.get_title("right")) == (["1"], "1 of 2 clusters")
+    assert [np.isfinite(patch.get_xy()).all() for patch in drawn(plot.clusters, model).patches] == [True] * 2
+    alone = drawn(plot.clusters, Given([(9, [0, np.nan, 0], gappy)]), features=["f1"])
+    assert texts(alone) == ["No cluster has had these features"]
+
+
+def test_of_many_clusters_the_heaviest_are_drawn():
+    ax = drawn(plot.clusters, Given([(1 + i, [i % 30 * 5.0, i // 30 * 5.0], np.eye(2)) for i in range(900)]))
+    assert (len(ax.patches), len(ax.texts)) == (ellipses.MOST_CLUSTERS, ellipses.MOST_LABELS)
+    assert texts(ax)[0] == "899"
+    assert "of 900 clusters" in ax.get_title("right")
+
+
+@pytest.mark.parametrize(
+    "X",
+    [
+        np.ones((1, 1)),
+        np.zeros((1, 2)),
+        np.full((50, 4), 0.1),
+        blobs(200, 1) * [1, 2, 3],
+        blobs(200, 3) * 1e90,
+    ],
+    ids=["one value", "one row", "constant", "collinear", "huge"],
+)
+def test_degenerate_models_are_in_the_frame(X):
+    model = trained(X)
+    ax = drawn(plot.clusters, model, X)
+    assert sorted(map(int, texts(ax))) == sorted(model.clusters)
+    assert all(ax.viewLim.contains(*text.xy) for text in ax.texts)
+
+
+def test_samples_follow_their_names_and_a_wild_one_is_counted():
+    X = blobs(400, 2) * [1, 100]
+    detector = MultivariateGaussianAnomaly(trained(X, ["z", "a"]))
+    X[:3] = [[10, 500], [1e9, 0], [np.nan, 0]]
+    ax = drawn(plot.clusters, detector, Columns(["a", "z"], X[:, ::-1]), anomaly=np.arange(400) < 3)
+    np.testing.assert_array_equal(ax.collections[0].get_offsets(), X[3:])
+    np.testing.assert_array_equal(alarms_in(ax), X[:1])
+    assert ax.get_title("right") == "1 far sample outside the frame"
+
+
+def test_names_are_not_formulas():
+    ax = drawn(plot.clusters, trained(blobs(50, 2), [r"$\nonsense{$", "two\nlines" + "!" * 500]))
+    assert ax.get_xlabel() == r"$\nonsense{$"
+    assert ax.get_ylabel().startswith("two lines")
+    assert len(ax.get_ylabel()) < 50
+
+
+def test_nothing_to_draw():
+    for function in (plot.clusters, plot.history):
+        assert texts(drawn(function, EvolvingGaussianClusterer())) == ["No clusters yet"]
+    assert texts(drawn(plot.scores, [], [])) == ["No scores"]
+
+
+def test_short_scores_are_drawn_as_they_are():
+    ax = drawn(plot.scores, [0.1, np.nan, 0.9, 0.3], [False, False, True, False], t=[10, 20, 40, 30])
+    assert ax.lines[0].get_xydata().tolist() == [[10, 0.1], [30, 0.3], [40, 0.9]]
+    assert alarms_in(ax).tolist() == [[40, 0.9]]
+
+
+@pytest.mark.parametrize("zone", [None, UTC])
+def test_scores_by_date(zone):
+    times = [datetime(2024, 5, 1, tzinfo=zone) + timedelta(hours=hour) for hour in range(3)]
+    ax = drawn(plot.scores, [0.1, 0.9, 0.2], [False, True, False], t=times)
+    assert matplotlib.dates.num2date(alarms_in(ax)[0, 0]) == times[1].replace(tzinfo=UTC)
+
+
+@pytest.mark.parametrize("batch", [100_001, 777])
+def test_a_long_run_keeps_its_means_and_worst_alarms_however_it_is_cut(batch):
+    score = np.random.default_rng(0).uniform(0, 0.5, 100_001)
+    score[[5, 6, 70_000, 100_000]] = 0.9, 0.8, 0.7, 0.95
+    line = timeline.Timeline()
+    for start in range(0, len(score), batch):
+        part = score[start : start + batch]
+        line.add(start + np.arange(len(part)), part, part > 0.6)
+    ax = drawn(line.draw, label="row")
+    starts = range(0, len(score), line.width)
+    assert timeline.STRETCHES / 2 < len(starts) <= timeline.STRETCHES
+    expected = [(start, score[start : start + line.width].mean()) for start in starts]
+    np.testing.assert_allclose(ax.lines[0].get_xydata(), expected)
+    assert alarms_in(ax).tolist() == [[5, 0.9], [70_000, 0.7], [100_000, 0.95]]
+
+
+def lives_in(ax):
+    ids = [int(label.get_text()) for label in ax.get_yticklabels()]
+    segments = [segment for collection in ax.collections for segment in collection.get_segments()]
+    return {ids[int(y)]: (start, end) for (start, y), (end, other) in segments if y == other}
+
+
+def test_history_follows_the_events():
+    events = [
+        Event("birth", 1, (), (0,)),
+        Event("birth", 2, (), (1,)),
+        Event("removal", 3, (1,), ()),
+        Event("split", 200, (0,), (0, 2)),
+        Event("birth", 300, (), (3,)),
+        Event("merge", 600, (2, 0), (2,)),
+        Event("removal", 800, (3,), ()),
+    ]
+    ax = drawn(plot.history, Given({2: (9, [0.0], [1.0])}, events, 1000))
+    assert lives_in(ax) == {0: (1, 600), 2: (200, 1000), 3: (300, 800)}
+    assert ax.get_ylabel() == "cluster (3 of 4)"
+
+
+def test_history_starts_where_the_events_are_cut_off():
+    events = [
+        event
+        for id in range(1, 1 + REMEMBERED_EVENTS // 2)
+        for event in (Event("birth", 5000 + id, (), (id,)), Event("removal", 5500 + id, (id,), ()))
+    ]
+    lives = lives_in(drawn(plot.history, Given([(9, [0.0], [1.0])], events, 7000)))
+    assert len(lives) == lifelines.MOST_LINES
+    assert lives[0] == (5001, 7000)
+
+
+def test_a_real_model_shows_every_living_cluster():
+    model = trained(blobs(500, 2))
+    lives = lives_in(drawn(plot.history, model))
+    assert {id for id, (_, end) in lives.items() if end == 500} >= set(model.clusters) != set()
+
+
+def test_without_axes_there_is_a_new_pyplot_figure():
+    from matplotlib import pyplot
+
+    pyplot.switch_backend("agg")
+    figure = plot.scores([0.5]).figure
+    assert figure is pyplot.gcf()
+    pyplot.close(figure)
+
+
+def test_bad_arguments_name_the_cure():
+    X = blobs(50, 3)
+    model = trained(X, ["a", "b", "c"])
+    for call, message in [
+        (lambda: plot.clusters("model.npz"), r"evostream\.load"),
+        (lambda: plot.clusters(model, features=["a", "x"]), "no feature 'x'. Choose from"),
+        (lambda: plot.clusters(model, features="ab"), "list of one or two"),
+        (lambda: plot.clusters(model, features=["a", "b", "c"]), "list of one or two"),
+        (lambda: plot.clusters(model, X, anomaly=[True]), "each of the 50 rows"),
+        (lambda: plot.clusters(model, anomaly=[True]), "no X"),
+        (lambda: plot.scores(MultivariateGaussianAnomaly().process_many(X)), r"result\.score"),
+        (lambda: plot.scores([0.1, 0.2], t=[1]), "each of the 2 rows"),
+        (lambda: plot.scores([0.1], t=["noon"]), "Parse it"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            call()
+
+
+def test_a_missing_extra_says_what_to_install(monkeypatch):
+    monkeypatch.delitem(sys.modules, "evostream.plot")
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    with pytest.raises(ImportError, match=r'pip install "\.\[plot\]"'):
+        __import__("evostream.plot")
