@@ -47,9 +47,9 @@ def run(
         ),
     ] = None,
     output: Annotated[
-        Path,
+        str,
         Option("--output", "-o", metavar="PATH", help="A file, whose suffix sets the format, or a folder."),
-    ] = Path("-"),
+    ] = "-",
     report: ReportOption = None,
     config: Annotated[Path | None, Option(metavar="FILE", help="A TOML config. Options override it.")] = None,
     strict: Annotated[bool, Option("--strict", help="Stop at the first bad row.")] = False,
@@ -111,7 +111,9 @@ def run(
 
 @app.command()
 def replay(
-    config: Annotated[Path, Argument(help="A TOML file that names the data and the models' settings.")],
+    config: Annotated[
+        Path, Argument(metavar="CONFIG", help="A TOML file that names the data and the models' settings.")
+    ],
     as_json: Annotated[bool, Option("--json", help="Print the summary as one JSON object.")] = False,
     strict: Annotated[bool, Option("--strict", help="Stop at the first bad row.")] = False,
     report: ReportOption = None,
@@ -124,7 +126,7 @@ def replay(
 
 @app.command()
 def inspect(
-    model: Annotated[Path, Argument(help="A saved clusterer or detector.")],
+    model: Annotated[Path, Argument(metavar="MODEL", help="A saved clusterer or detector.")],
     features: Annotated[list[str] | None, Option(metavar="A,B", help="The features to show.")] = None,
     events: Annotated[int, Option(metavar="N", min=0, help="How many recent events to show.")] = SHOWN_EVENTS,
     as_json: Annotated[bool, Option("--json", help="Print everything as one JSON object.")] = False,
@@ -138,7 +140,8 @@ def inspect(
 @app.command()
 def merge(
     models: Annotated[
-        list[Path], Argument(help="Two or more saved models: all clusterers or all detectors.")
+        list[Path],
+        Argument(metavar="MODEL", help="Two or more saved models: all clusterers or all detectors."),
     ],
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Where to save the merged model.")],
     as_json: Annotated[bool, Option("--json", help="Print the summary as one JSON object.")] = False,
@@ -151,7 +154,7 @@ def merge(
 
 @app.command()
 def report(
-    model: Annotated[Path, Argument(help="A saved clusterer or detector.")],
+    model: Annotated[Path, Argument(metavar="MODEL", help="A saved clusterer or detector.")],
     output: Annotated[Path, Option("--output", "-o", metavar="PAGE.html", help="Where to write the page.")],
     title: Annotated[str | None, Option(metavar="TEXT", help="Default: the model's file name.")] = None,
 ) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,20 +12,18 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from evostream.files.errors import visible
+
 # Wider than any table, so that a number is never folded or cut to fit.
 UNLIMITED_WIDTH = 100_000
-
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 messages = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 results = Console(markup=False, emoji=False, highlight=False, width=UNLIMITED_WIDTH)
 
 
 def plain(text: object, style: str = "") -> Text:
-    """Text that a terminal shows and does not obey."""
-    visible = _CONTROL.sub(lambda match: repr(match[0])[1:-1], str(text))
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-    return Text(visible.encode(encoding, "backslashreplace").decode(encoding), style)
+    return Text(visible(str(text)).encode(encoding, "backslashreplace").decode(encoding), style)
 
 
 def tell(message: str) -> None:

@@ -139,6 +139,8 @@ class Job:
             }
             if self._path is not None and self._path.exists():
                 facts["model"] = f"{self._path}, with {clusterer.n_samples:,} samples"
+            if self._page is not None:
+                facts["report"] = str(self._page.path)
             print_facts(messages, facts)
 
     def _save(self) -> None:

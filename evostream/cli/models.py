@@ -111,7 +111,8 @@ def blaming_settings() -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise UsageError(f"The model cannot take these rows: {error}") from None
+        cure = " A saved model needs the --time of the run that made it." if "stamp" in str(error) else ""
+        raise UsageError(f"The model cannot take these rows: {error}{cure}") from None
 
 
 class Answerer:

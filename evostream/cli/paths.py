@@ -28,19 +28,25 @@ def name_of(origin: Place) -> str:
     return str(origin) if isinstance(origin, Path) else "standard input"
 
 
-def plan_routes(sources: Sequence[Path], output: Path) -> list[Route]:
+def plan_routes(sources: Sequence[Path], output_text: str) -> list[Route]:
     """One route for all the inputs, or one for each where they go to a folder."""
+    output = Path(output_text)
+    is_folder = output != STANDARD_STREAM and (output.is_dir() or output_text.endswith(("/", os.sep)))
     if STANDARD_STREAM in sources:
         if len(sources) > 1:
             raise UsageError("Standard input cannot be mixed with files. Give - alone.")
+        if is_folder:
+            raise UsageError(f"{output_text} is a folder. Give --output the name of a file.")
         return [_single_route([sys.stdin.buffer], output)]
     files = find_files(sources)
     for folder in filter(Path.is_dir, sources):
         if output != STANDARD_STREAM and output.resolve().is_relative_to(folder.resolve()):
             raise UsageError(f"{output} is in {folder}, where the next run would read it. Write elsewhere.")
-    is_folder = output.is_dir() if output.exists() else not output.suffix and output != STANDARD_STREAM
-    if not (is_folder and (len(sources) > 1 or is_many(sources[0]))):
+    is_bare_name = not (output.exists() or output.suffix or output == STANDARD_STREAM)
+    if not (is_folder or (is_bare_name and (len(sources) > 1 or is_many(sources[0])))):
         return [_single_route(files, output)]
+    if output.exists() and not output.is_dir():
+        raise UsageError(f"{output} is a file. Give --output the name of a folder.")
     require_writable(output / files[0].name if output.is_dir() else output, "--output")
     paths = [Path(os.path.abspath(file)) for file in files]
     root = os.path.commonpath([path.parent for path in paths])

@@ -20,6 +20,7 @@ def report(model: Path, output: Path, title: str | None) -> None:
     page = Page(output, "--output", title or model.name)
     with watching_compiles(tell):
         page.write(open_model(model), with_log=False)
+    tell(f"Wrote {output}.")
 
 
 class Page:
@@ -32,8 +33,8 @@ class Page:
 
         self.log = RunLog()
         self._write_report = write_report
-        self._path = path
+        self.path = path
         self._title = title
 
     def write(self, model: Model, with_log: bool = True) -> None:
-        self._write_report(model, self._path, log=self.log if with_log else None, title=self._title)
+        self._write_report(model, self.path, log=self.log if with_log else None, title=self._title)

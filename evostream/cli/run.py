@@ -24,7 +24,7 @@ SIGNAL_STATUS = 128
 
 def run(
     sources: list[Path],
-    output: Path,
+    output: str,
     config: Path | None,
     flags: dict[str, Any],
     *,
@@ -41,7 +41,9 @@ def run(
     flags = flags | {flag: split_names(flags[flag]) for flag in ("features", "ignore", "names")}
     settings = (load_config(config) if config else Config()).with_flags(flags)
     if not (sources := sources or ([settings.file] if settings.file else [])):
-        raise UsageError("Name a file to read, or - for standard input.")
+        is_for_replay = settings.data.river or settings.data.generator
+        hint = f" For the data that the config names: evostream replay {config}" if is_for_replay else ""
+        raise UsageError(f"Name a file to read, or - for standard input.{hint}")
     if not save_every > 0:
         raise UsageError("--save-every must be a number of seconds above 0.")
     if is_parallel := workers is not None or scheduler is not None:

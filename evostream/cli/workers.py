@@ -37,6 +37,8 @@ def connected(workers: int | None, scheduler: str | None) -> Iterator[Client]:
                 processes=True,
                 host="127.0.0.1",
                 dashboard_address=None,
+                # The scheduler serves its health even so, and warns if its usual port is taken.
+                scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
                 # A task's error reaches the user once, as a message, and not also in a worker's log.
                 silence_logs=logging.CRITICAL,
             )

@@ -18,6 +18,9 @@ TELLING_NAMES = {
     "named like a time": re.compile(r"(.*_)?(timestamp|datetime|date|ts)|time|epoch|unix_?time|.*ed_at"),
     "named like a label": re.compile(r"label|class"),
 }
+# The columns that a run adds. Where a table has all of them, it is the output of an earlier one.
+ANSWER_NAMES = ("cluster", "score", "anomaly")
+CLASH_PREFIX = "evostream_"
 NO_VALUES = "no values"
 
 
@@ -161,8 +164,18 @@ class ColumnChoice:
             return "not in --features"
         if not name.strip():
             return "no name"
+        if name.replace(CLASH_PREFIX, "") in ANSWER_NAMES and self._is_answer(name):
+            return "an earlier answer"
         return next(
             (reason for reason, names in TELLING_NAMES.items() if names.fullmatch(_words(name))), None
+        )
+
+    def _is_answer(self, name: str) -> bool:
+        """Of `score` and `evostream_score`, the first is the user's own."""
+        added = {other.replace(CLASH_PREFIX, "") for other in self.names}
+        return added.issuperset(ANSWER_NAMES) and (
+            CLASH_PREFIX + name not in self.names
+            or all(CLASH_PREFIX + other in self.names for other in ANSWER_NAMES)
         )
 
     def _add(self, column: int, feature: Hashable | None = None) -> None:

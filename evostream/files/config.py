@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field, ValidationError, field_validator, model_v
 
 from evostream.files.errors import UsageError, suggestion
 from evostream.files.options import Section, TableOptions
+from evostream.files.reading import FORMAT_OF_SUFFIX, format_suffix
 from evostream.generators import GENERATORS, Generator
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -123,6 +124,8 @@ def setting_text(value: object) -> str:
 
 
 def load_config(path: Path) -> Config:
+    if format_suffix(path) in FORMAT_OF_SUFFIX:
+        raise UsageError(f"{path} is named like a table, not a TOML config. To read it: evostream run {path}")
     try:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Iterable
 
 # Enough to recognise a value or a list by, and few enough to keep a message on a line or two.
 QUOTED_CHARACTERS = 40
 LISTED_NAMES = 20
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 class InputError(ValueError):
@@ -16,6 +19,11 @@ class InputError(ValueError):
 
 class UsageError(ValueError):
     """An option or a config asks for something that cannot be done."""
+
+
+def visible(text: str) -> str:
+    """Text that a terminal shows and does not obey. Tabs and line ends are kept."""
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 def quoted(text: str) -> str:

@@ -13,6 +13,8 @@ TRUTHS = {"true": 1.0, "false": 0.0}
 OTHER_MARK = {".": ",", ",": "."}
 
 _SPACERS = "' \u00a0\u202f\u2019"
+# The minus of typesetting, and the signs that go with full-width digits.
+_TYPESET_SIGNS = str.maketrans("\u2212\uff0d\uff0b\uff0e", "--+.")
 _INFINITY = re.compile(r"[+-]?inf(inity)?", re.IGNORECASE | re.ASCII)
 # Some network addresses would pass for billions with points between the thousands.
 _ADDRESS = re.compile(r"\d{1,3}(\.\d{3}){3}")
@@ -34,7 +36,7 @@ def read_number(text: str, mark: str) -> float | None:
     >>> read_number("1.234,5", ","), read_number("1,234", "."), read_number("1,23", ".")
     (1234.5, 1234.0, None)
     """
-    text = text.replace("\u2212", "-")
+    text = text.translate(_TYPESET_SIGNS)
     if negative := _LEDGER_NEGATIVE.fullmatch(text):
         text = "-" + (negative[1] or negative[2])
     if _INFINITY.fullmatch(text):

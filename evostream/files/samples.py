@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from evostream.estimators.clock import HEAVIEST, LIGHTEST
 from evostream.files.columns import ColumnChoice
 from evostream.files.decimals import AmbiguousNumberError, DecimalMark
 from evostream.files.errors import InputError, quoted
@@ -240,7 +241,10 @@ class SampleReader:
         if self._options.weight is None:
             return None
         weights = self._role_numbers("weight", rows, faults)
-        _blame(~(weights >= 0), f"the weight in {self._options.weight!r} must be 0 or more.", faults)
+        demand = f"the weight in {self._options.weight!r} must be"
+        _blame(~(weights >= 0), f"{demand} 0 or more.", faults)
+        is_extreme = (weights > HEAVIEST) | ((weights > 0) & (weights < LIGHTEST))
+        _blame(is_extreme, f"{demand} 0, or from {LIGHTEST:g} to {HEAVIEST:g}.", faults)
         return weights
 
     def _stamps(self, rows: Rows, faults: dict[int, Fault]) -> np.ndarray | None:

@@ -14,15 +14,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from evostream.files.columns import tidy_name
-from evostream.files.errors import UsageError, quoted
+from evostream.files.columns import ANSWER_NAMES, CLASH_PREFIX, tidy_name
+from evostream.files.errors import UsageError, quoted, visible
 from evostream.files.options import Format
 from evostream.files.reading import FORMAT_OF_SUFFIX, format_suffix
 from evostream.files.samples import Samples
 from evostream.files.table import Rows, Table
 
-ANSWERS = pa.schema({"cluster": pa.int64(), "score": pa.float64(), "anomaly": pa.bool_()})
-CLASH_PREFIX = "evostream_"
+ANSWERS = pa.schema(zip(ANSWER_NAMES, (pa.int64(), pa.float64(), pa.bool_()), strict=True))
 # Higher levels take several times as long and save a few percent.
 GZIP_LEVEL = 3
 # Parquet keeps an index entry in memory for each row group, so a pipe's single rows are gathered first.
@@ -113,7 +112,8 @@ class Writer:
         raise NotImplementedError
 
     def _write_lines(self, lines: Iterable[str]) -> None:
-        self._stream.write(("\n".join(lines) + "\n").encode())
+        text = "\n".join(lines) + "\n"
+        self._stream.write((visible(text) if self._stream.isatty() else text).encode())
 
     def _aligned(self, rows: Rows, columns: list[pa.Array]) -> list[pa.Array]:
         """The columns of some rows in the output's order, for a format that cannot add one later."""
