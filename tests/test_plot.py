@@ -80,12 +80,14 @@ def test_chosen_features_of_a_diagonal_model():
 def test_principal_axes_are_those_of_the_standardised_samples():
     rng = np.random.default_rng(0)
     X = blobs(1000, 4) @ rng.normal(size=(4, 4)) * [1, 1e3, 1e-3, 1] + [0, 1e6, 0, 5]
+    X = X[X[:, 0].argsort()]
     halves = Given([(500, half.mean(axis=0), np.cov(half.T, bias=True)) for half in np.split(X, 2)])
     standard = (X - X.mean(axis=0)) / X.std(axis=0)
     expected = standard @ np.linalg.svd(standard, full_matrices=False)[2][:2].T
     ax = drawn(plot.clusters, halves)
     for patch, half in zip(ax.patches, np.split(expected, 2), strict=True):
-        assert np.abs(patch.get_xy()[:-1].mean(axis=0)) == pytest.approx(np.abs(half.mean(axis=0)))
+        centre = (patch.get_xy().min(axis=0) + patch.get_xy().max(axis=0)) / 2
+        assert np.abs(centre) == pytest.approx(np.abs(half.mean(axis=0)))
         assert np.ptp(patch.get_xy(), axis=0) == pytest.approx(4 * half.std(axis=0), rel=0.01)
     assert ax.get_xlabel().startswith(f"principal axis 1 ({expected[:, 0].var() / 4:.0%})")
 
