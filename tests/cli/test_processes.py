@@ -1,0 +1,128 @@
+"""What only a real process shows: pipes, terminals, signals and a cold start."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from evostream import load
+from evostream.cli.checkpoints import Checkpoints
+from tests.cli.support import HEADER, answers, facts, lines, points, wait_for, write_table
+
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and terminals")
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_live_pipe_is_answered_line_by_line_and_a_signal_saves(evostream, start, stop):
+    values = points(30)
+    from_a_file = evostream("run", write_table("in.csv", values)).out
+    process = start("run", "-", "--model", "m.evo")
+    process.send(HEADER)
+    output = ""
+    for line in lines(values):
+        process.send(line)
+        output += process.stdout.readline() + ("" if output else process.stdout.readline())
+    process.send_signal(stop)
+    assert process.wait() == 128 + stop
+    err = process.stderr.read()
+    assert "Compiling" not in err
+    assert facts(err)["model"] == "m.evo, with 30 samples"
+    assert load("m.evo").clusterer.n_samples == 30
+    assert output == from_a_file
+
+
+def test_a_closed_pipe_ends_the_run_quietly(start):
+    process = start("run", write_table("in.csv", points(30_000)), "--quiet")
+    assert process.stdout.readline() == "host,x,y,cluster,score,anomaly\n"
+    process.stdout.close()
+    assert (process.wait(), process.stderr.read()) == (0, "")
+
+
+def test_after_a_kill_in_the_middle_of_a_save_the_run_goes_on_exactly(evostream, start):
+    values = points(3000)
+    with open("first.csv", "w") as first:
+        process = start("run", "-", "--model", "m.evo", "--save-every", 1e-9, stdout=first)
+    process.send(HEADER + "".join(lines(values[:5])))
+    wait_for(Path("m.evo").exists)
+
+    def feed():
+        with suppress(BrokenPipeError):
+            for line in lines(values[5:]):
+                process.send(line)
+                time.sleep(0.005)
+
+    feeder = threading.Thread(target=feed)
+    feeder.start()
+    # A stopped process leaves on the disk just what a killed one would, so one run gives many moments.
+    counts, is_saving = [], False
+    while not (is_saving and len(set(counts)) >= 20):
+        assert feeder.is_alive()
+        process.send_signal(signal.SIGCONT)
+        time.sleep(0.001 * (1 + len(counts) % 7))
+        process.send_signal(signal.SIGSTOP)
+        os.waitpid(process.pid, os.WUNTRACED)
+        counts.append(load("m.evo").clusterer.n_samples)
+        assert counts[-1] <= Path("first.csv").read_text().count("\n") - 1
+        is_saving = any(Path().glob(".m.evo.*"))
+    process.kill()
+    feeder.join()
+    assert process.wait() == -signal.SIGKILL
+
+    held = int(facts(evostream("inspect", "m.evo").out)["samples"].replace(",", ""))
+    write_table("in.csv", values[: held + 100])
+    rest = answers(evostream("run", "in.csv", "--model", "m.evo", "--skip", held).out)
+    assert answers(Path("first.csv").read_text())[:held] + rest == answers(evostream("run", "in.csv").out)
+
+
+def test_a_quiet_pipe_does_not_hold_back_a_save():
+    saves = []
+    with Checkpoints(lambda: saves.append(changes), interval=0.2) as checkpoints:
+        for changes in (1, 2):  # noqa: B007
+            with checkpoints.change():
+                pass
+        wait_for(lambda: len(saves) == 2)
+    assert saves == [1, 2]
+
+
+def test_a_terminal_gets_a_progress_bar_and_rows_as_text(environment):
+    Path("in.csv").write_text("note,x\n\x1b]0;title\x07,1\n")
+    Path("a.toml").write_text('[data]\nfile = "in.csv"')
+    script = """
+from evostream.cli import app
+app(["replay", "a.toml"], standalone_mode=False)
+app(["run", "in.csv"])
+"""
+    ours, theirs = os.openpty()
+    variables = environment | {"TERM": "xterm"}
+    with subprocess.Popen([sys.executable, "-c", script], stdout=theirs, stderr=theirs, env=variables):
+        os.close(theirs)
+        screen = b""
+        with suppress(OSError):  # how Linux says that the other end has closed
+            while data := os.read(ours, 4096):
+                screen += data
+    os.close(ours)
+    assert b" 1 rows " in screen
+    assert rb"\x1b]0;title\x07,1,-1,0,0" in screen
+    assert b"\x1b]0;" not in screen
+
+
+def test_a_cold_start_says_that_it_is_compiling(start, tmp_path):
+    cold = start("run", write_table("in.csv", points(30)), NUMBA_CACHE_DIR=str(tmp_path / "empty"))
+    assert cold.stderr.readline().startswith("Compiling")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "slow"),
+    [("--help", {"numpy", "numba"}), ("run in.csv -o in.csv", {"numba", "scipy", "river"})],
+)
+def test_help_and_mistakes_do_not_wait_for_slow_imports(start, arguments, slow):
+    err = start(*arguments.split(), PYTHONPROFILEIMPORTTIME="1").communicate()[1]
+    imported = {line.rpartition("|")[2].strip() for line in err.splitlines()}
+    assert "typer" in imported
+    assert not imported & slow
