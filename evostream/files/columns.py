@@ -18,7 +18,7 @@ TELLING_NAMES = {
     "named like a time": re.compile(r"(.*_)?(timestamp|datetime|date|ts)|time|epoch|unix_?time|.*ed_at"),
     "named like a label": re.compile(r"label|class"),
 }
-# The columns that a run adds. Where a table has all of them, it is the output of an earlier one.
+# The columns that a run adds. A table that has all three side by side is the output of an earlier one.
 ANSWER_NAMES = ("cluster", "score", "anomaly")
 CLASH_PREFIX = "evostream_"
 NO_VALUES = "no values"
@@ -30,6 +30,16 @@ def tidy_name(name: str) -> str:
 
 def _words(name: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()))
+
+
+def _is_earlier_answer(names: Sequence[str], column: int) -> bool:
+    def bare(name: str) -> str:
+        return name.replace(CLASH_PREFIX, "")
+
+    if bare(names[column]) not in ANSWER_NAMES:
+        return False
+    first = column - ANSWER_NAMES.index(bare(names[column]))
+    return first >= 0 and tuple(map(bare, names[first : first + len(ANSWER_NAMES)])) == ANSWER_NAMES
 
 
 class ColumnChoice:
@@ -103,6 +113,8 @@ class ColumnChoice:
                 self._reasons[column] = "ignored"
             elif option == "features" or (column in known and self._options.features is None):
                 self._add(column, known.get(column))
+            elif self._options.features is None and _is_earlier_answer(names, column):
+                self._reasons[column] = "an earlier answer"
             elif reason := self._reason_in_name(names[column]):
                 self._reasons[column] = reason
             else:
@@ -164,18 +176,8 @@ class ColumnChoice:
             return "not in --features"
         if not name.strip():
             return "no name"
-        if name.replace(CLASH_PREFIX, "") in ANSWER_NAMES and self._is_answer(name):
-            return "an earlier answer"
         return next(
             (reason for reason, names in TELLING_NAMES.items() if names.fullmatch(_words(name))), None
-        )
-
-    def _is_answer(self, name: str) -> bool:
-        """Of `score` and `evostream_score`, the first is the user's own."""
-        added = {other.replace(CLASH_PREFIX, "") for other in self.names}
-        return added.issuperset(ANSWER_NAMES) and (
-            CLASH_PREFIX + name not in self.names
-            or all(CLASH_PREFIX + other in self.names for other in ANSWER_NAMES)
         )
 
     def _add(self, column: int, feature: Hashable | None = None) -> None:

@@ -6,8 +6,10 @@ Block readers wait for a full block and cannot give a bad row back as it came, s
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from evostream.files.errors import InputError
 from evostream.files.fields import MAX_ROW_LINES, join_fields, peek_row, split_fields, used_width
@@ -37,6 +39,9 @@ def _batches(lines: Lines, header: Header, is_guessed: bool) -> Iterator[Rows]:
     named = used_width(header.names)
     last_doubted_line = MAX_LINES_ABOVE_DATA if is_guessed and _may_be_export_details(lines, header) else 0
     while lines.peek() is not None:
+        if lines.number > last_doubted_line and (rows := _take_plain_rows(lines, header, padding)):
+            yield rows
+            continue
         cells: list[str] = []
         texts: list[str] = []
         numbers: list[int] = []
@@ -66,6 +71,22 @@ def _batches(lines: Lines, header: Header, is_guessed: bool) -> Iterator[Rows]:
             numbers.append(number)
         if texts:
             yield Rows(tuple(header.names), pa.array(cells, pa.string()), numbers, texts, faults)
+
+
+def _take_plain_rows(lines: Lines, header: Header, padding: str) -> Rows | None:
+    """A batch split all at once, as it can be if no waiting line is quoted, blank or of the wrong width."""
+    width = len(header.names)
+    texts = list(islice(lines.waiting, max(1, BATCH_CELLS // width)))
+    column = pa.array(texts, pa.string())
+    if pc.any(pc.match_substring(column, '"')).as_py():
+        return None
+    fields = pc.split_pattern(column, header.delimiter)
+    is_plain = pc.and_(
+        pc.equal(pc.list_value_length(fields), width), pc.not_equal(pc.utf8_trim(column, padding), "")
+    )
+    if not pc.all(is_plain).as_py():
+        return None
+    return Rows(tuple(header.names), fields.flatten(), lines.drop(len(texts)), texts)
 
 
 def _may_be_export_details(lines: Lines, header: Header) -> bool:

@@ -6,6 +6,7 @@ import codecs
 import io
 from collections import deque
 from collections.abc import Callable, Iterator
+from itertools import islice
 
 from evostream.files.errors import InputError
 
@@ -36,6 +37,12 @@ class Lines:
     def take(self) -> str:
         self.number += 1
         return self.waiting.popleft()
+
+    def drop(self, count: int) -> range:
+        """Take several lines at once, and return their numbers."""
+        self.waiting = deque(islice(self.waiting, count, None))
+        self.number += count
+        return range(self.number - count, self.number)
 
     def _error(self, message: str) -> InputError:
         return InputError(f"{self.name}, line {self.number + len(self.waiting)}: {message}")

@@ -34,6 +34,19 @@ def test_each_column_left_out_has_its_reason():
     }
 
 
+@pytest.mark.parametrize("header", ["a,b", "a,score"])
+def test_the_answers_of_earlier_runs_are_not_features(header):
+    first = read(f"{header}\n1,2\n")
+    second = read(first.output)
+    assert read(second.output).rows == second.rows == first.rows
+
+
+def test_a_weight_that_no_model_takes_is_a_bad_row():
+    reading = read("a,w\n1,1e40\n1,1e-40\n1,3\n", weight="w")
+    assert reading.weights == [3]
+    assert ["from 1e-30 to 1e+30" in fault for fault in reading.faults] == [True, True]
+
+
 def test_named_features_override_every_guess():
     reading = read("id, On ,a\n1,TRUE,2\n", features=["id", "on"])
     assert reading.rows == [{"id": 1, "On": 1}]

@@ -46,6 +46,7 @@ SAVED_ANOTHER_WAY = {
     "line break in a name": CLEAN.replace("host", '"host\nname"'),
     "negatives in brackets": CLEAN.replace("-2", "(2.00)"),
     "minus at the end": CLEAN.replace("-2", "2-"),
+    "full-width signs": CLEAN.replace("-2", "－２．０"),
     "exponents": CLEAN.replace("1234.5", "+1.2345E3"),
 }
 
