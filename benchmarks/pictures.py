@@ -25,7 +25,8 @@ DOCS = Path(__file__).resolve().parents[1] / "docs"
 DOTS_PER_INCH = 100
 # A palette makes a file a third of the size.
 COLOURS = 128
-STAGE_SAMPLES, SHOWN_SAMPLES = 4000, 500
+# A gradual split is found a few thousand samples after its halves come to rest.
+STAGE_SAMPLES, SHOWN_SAMPLES = 8000, 500
 # Sources travel for this share of a stage, so that each panel shows where a change has led.
 TRAVEL = 0.5
 # At the default rate the per-feature model's region would be larger than the picture.
@@ -76,7 +77,7 @@ def evolving(folder):
     figure, panels = pyplot.subplots(1, 4, figsize=(11, 3.2), layout="constrained")
     for ax, (title, X) in zip(panels, evolving_stream(), strict=True):
         model.learn_many(X)
-        ax.scatter(*X[:-SHOWN_SAMPLES:3].T, s=4, color="#e2e4e8", linewidths=0)
+        ax.scatter(*X[:-SHOWN_SAMPLES:5].T, s=4, color="#e2e4e8", linewidths=0)
         plot.clusters(model, X[-SHOWN_SAMPLES:], ax=ax)
         ax.set(xlim=(-3, 18), ylim=(-4, 16), xticks=[], yticks=[], ylabel="", title=title, aspect="equal")
         ax.set_title("", loc="right")

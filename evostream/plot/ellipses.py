@@ -24,6 +24,8 @@ MOST_CLUSTERS, MOST_LABELS, MOST_POINTS = 200, 40, 5000
 REACH = 1.0
 MARGIN = 0.05
 OUTLINE_POINTS = 97
+# An id takes about this share of the frame. It goes above an ellipse that it would hide.
+LABEL_SIZE = 0.07
 
 
 class Shape(NamedTuple):
@@ -88,7 +90,7 @@ def clusters(
         tops = _draw_bells(ax, shapes, high[0] - low[0])
         points = np.column_stack([points, np.zeros(len(points))])
     else:
-        tops = _draw_ellipses(ax, shapes)
+        tops = _draw_ellipses(ax, shapes, high - low)
         ax.set_ylim(low[1], high[1])
     _draw_samples(ax, points[is_inside], labels[is_inside], is_alarm[is_inside])
     for shape, top in zip(shapes[:MOST_LABELS], tops, strict=False):
@@ -143,8 +145,9 @@ def _frame(shapes: Sequence[Shape], points: np.ndarray) -> tuple[np.ndarray, np.
     return low - margin, high + margin
 
 
-def _draw_ellipses(ax: Axes, shapes: Sequence[Shape]) -> list[tuple[float, float]]:
-    angles = np.linspace(0, 2 * np.pi, OUTLINE_POINTS)
+def _draw_ellipses(ax: Axes, shapes: Sequence[Shape], frame: np.ndarray) -> list[tuple[float, float]]:
+    """Returns the places for their ids."""
+    angles, places = np.linspace(0, 2 * np.pi, OUTLINE_POINTS), []
     for shape in shapes:
         # From the correlation, because axes and a tilt lose their digits when the two units differ much.
         area = shape.deviations.prod()
@@ -152,10 +155,14 @@ def _draw_ellipses(ax: Axes, shapes: Sequence[Shape]) -> list[tuple[float, float
         outline = shape.centre + DEVIATIONS * shape.deviations * np.cos(angles[:, None] - [0, phase])
         colour = colour_of(shape.id)
         ax.add_patch(Polygon(outline, facecolor=to_rgba(colour, 0.12), edgecolor=colour, lw=1.5, zorder=3))
-    return [(shape.centre[0], shape.centre[1]) for shape in shapes]
+        is_small = (np.ptp(outline, axis=0) < LABEL_SIZE * frame).all()
+        height = outline[:, 1].max() + LABEL_SIZE * frame[1] / 2 if is_small else shape.centre[1]
+        places.append((shape.centre[0], height))
+    return places
 
 
 def _draw_bells(ax: Axes, shapes: Sequence[Shape], width: float) -> list[tuple[float, float]]:
+    """Returns the places for their ids."""
     steps, tops = np.linspace(-4, 4, OUTLINE_POINTS), []
     bell, is_within = np.exp(-(steps**2) / 2), np.abs(steps) <= DEVIATIONS
     for shape in shapes:

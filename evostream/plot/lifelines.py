@@ -14,7 +14,8 @@ from evostream.plot import common
 from evostream.plot.common import MUTED, Model, colour_of
 from evostream.plot.timeline import count_along
 
-SIZE = 8.0, 4.0
+# In inches. A new figure grows with its lines.
+WIDTH, FRAME_HEIGHT, LINE_HEIGHT = 8.0, 1.6, 0.2
 # As many ids as can be read along the side.
 MOST_LINES = 24
 # A cluster that lived for less than this share of the history would be a dot. A model's first few
@@ -46,9 +47,8 @@ def history(model: Model, *, ax: Axes | None = None) -> Axes:
     events, now = clusterer.events, clusterer.n_samples
     weights = {id: cluster.weight for id, cluster in clusterer.clusters.items()}
     lives = _lives(events, weights)
-    ax = common.axes_or_new(ax, SIZE)
     if not lives:
-        return common.say_empty(ax, "No clusters yet")
+        return common.say_empty(common.axes_or_new(ax, (WIDTH, FRAME_HEIGHT)), "No clusters yet")
     first = events[0].sample if len(events) == REMEMBERED_EVENTS else 0
     spans = {
         id: (life.beginning.sample if life.beginning else first, life.ending.sample if life.ending else now)
@@ -59,7 +59,7 @@ def history(model: Model, *, ax: Axes | None = None) -> Axes:
     notable.sort(key=lambda id: (-weights.get(id, 0.0), -lengths[id]))
     lanes = {id: lane for lane, id in enumerate(sorted(notable[:MOST_LINES]))}
 
-    kinds = set()
+    ax, kinds = common.axes_or_new(ax, (WIDTH, FRAME_HEIGHT + LINE_HEIGHT * len(lanes))), set()
     for id, lane in lanes.items():
         ax.hlines(lane, *spans[id], color=colour_of(id), lw=3)
         for event in filter(None, (lives[id].beginning, lives[id].ending)):

@@ -14,7 +14,7 @@ from evostream.plot.common import short
 # differ most.
 MOST_FEATURES = 256
 # An axis is named after this many features, cut to that many characters, which fit beside a picture.
-NAMED_FEATURES, NAME_LENGTH = 2, 12
+NAMED_FEATURES, NAME_LENGTH = 2, 18
 
 
 class View(NamedTuple):
@@ -103,7 +103,7 @@ def _on_principal_axes(
         leading = np.argsort(-np.abs(vectors[:, axis]), kind="stable")[:NAMED_FEATURES]
         vectors[:, axis] *= np.sign(vectors[leading[0], axis])
         parts = ", ".join(short(_named(names[column]), NAME_LENGTH) for column in columns[leading])
-        labels.append(f"principal axis {axis + 1} ({share:.0%}), led by {parts}")
+        labels.append(f"principal axis {axis + 1} ({share:.0%})\nled by {parts}")
     return View(columns, origin, vectors / deviation[:, None], labels, fills_gaps=True)
 
 
