@@ -1,25 +1,42 @@
 """Stream clustering and anomaly detection with evolving Gaussians."""
 
-from evostream.engine.identity import Event
-from evostream.estimators.clusterer import EvolvingGaussianClusterer
-from evostream.estimators.detector import MultivariateGaussianAnomaly
-from evostream.estimators.loading import load
-from evostream.estimators.model_file import ModelFileError
-from evostream.estimators.summary import Cluster
-from evostream.estimators.tables import Columns
-from evostream.gaussian.matrix import overlap_matrix
-from evostream.gaussian.merge_pass import merge_overlapping
-from evostream.gaussian.moments import merge_moments
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__all__ = [
-    "Cluster",
-    "Columns",
-    "Event",
-    "EvolvingGaussianClusterer",
-    "ModelFileError",
-    "MultivariateGaussianAnomaly",
-    "load",
-    "merge_moments",
-    "merge_overlapping",
-    "overlap_matrix",
-]
+if TYPE_CHECKING:
+    from evostream.engine.identity import Event as Event
+    from evostream.estimators.clusterer import EvolvingGaussianClusterer as EvolvingGaussianClusterer
+    from evostream.estimators.detector import MultivariateGaussianAnomaly as MultivariateGaussianAnomaly
+    from evostream.estimators.loading import load as load
+    from evostream.estimators.model_file import ModelFileError as ModelFileError
+    from evostream.estimators.summary import Cluster as Cluster
+    from evostream.estimators.tables import Columns as Columns
+    from evostream.gaussian.matrix import overlap_matrix as overlap_matrix
+    from evostream.gaussian.merge_pass import merge_overlapping as merge_overlapping
+    from evostream.gaussian.moments import merge_moments as merge_moments
+
+# Each name is imported when it is first used, so that `evostream --help` need not wait for Numba.
+_HOMES = {
+    "Cluster": "estimators.summary",
+    "Columns": "estimators.tables",
+    "Event": "engine.identity",
+    "EvolvingGaussianClusterer": "estimators.clusterer",
+    "ModelFileError": "estimators.model_file",
+    "MultivariateGaussianAnomaly": "estimators.detector",
+    "load": "estimators.loading",
+    "merge_moments": "gaussian.moments",
+    "merge_overlapping": "gaussian.merge_pass",
+    "overlap_matrix": "gaussian.matrix",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'evostream' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"evostream.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

@@ -77,7 +77,7 @@ def aim_tracks(state: State, clusters: Cells, variances: np.ndarray) -> None:
     seen = np.maximum(clusters.samples[:, None] * clusters.observed / clusters.weight[:, None], 1e-9)
     is_moving = state.used("cluster_motion")[:, None] == MOVING
     doubt = np.where(is_moving, 1.0, 1 + 2 * tracking.WATCH_SAMPLES / seen)
-    state.put("cluster_sharpness", 1 / np.sqrt(variances * doubt))
+    state.put("cluster_sharpness", 1 / np.sqrt(variances) / np.sqrt(doubt))
 
 
 def set_in_motion(cells: Cells, clusters: Cells, state: State) -> Cells | None:

@@ -14,11 +14,13 @@ from evostream.gaussian.cliques import group_by_cliques
 from evostream.gaussian.merge_pass import GUARD_BOUND, Edges, find_edges
 
 # Of the overlapping pairs, a round takes the cheapest: this many for each Gaussian. Cliques of them stay
-# small, so that a merge never outgrows its members by much.
-EDGES_PER_GAUSSIAN = 0.3
-# Edges that lose more than a component is worth come last, and fewer at a time, so that the rounds
-# pass near the best number of components.
-COSTLY_EDGES_PER_GAUSSIAN = 0.1
+# small, so that a merge never outgrows its members by much. It takes more while there are still several
+# times as many Gaussians as the last pass kept.
+EDGES_PER_GAUSSIAN, EARLY_EDGES_PER_GAUSSIAN = 0.4, 1.0
+EARLY_MULTIPLE, EARLY_MARGIN = 3.0, 24
+# Edges that lose more than this many components are worth come last, and fewer at a time, so that the
+# rounds pass near the best number of components.
+COSTLY_EDGE, COSTLY_EDGES_PER_GAUSSIAN = 3.0, 0.1
 # Cells may change component, and a round may be chosen, once there are this few components for each cell.
 COARSE_ENOUGH = 0.45
 # A covariance leans on the typical one by this many samples, plus one for each of its rows.
@@ -30,10 +32,11 @@ PRIOR_ROUNDNESS = 0.5
 LOCATION_COST = 0.65
 # The last pass's components stay unless others are better by this share of a component's cost.
 INCUMBENCY = 0.5
-# How many of the best rounds are polished, and by how many steps of EM before and after the choice.
-FINALISTS, TRIAL_STEPS, FINAL_STEPS = 2, 1, 6
-# The rounds end once they are this many components' cost below the best.
-HOPELESS = 20.0
+# EM polishes the chosen components for this many steps, or until one gains under that share of a
+# component's cost.
+POLISHING_STEPS, POLISHED = 6, 0.1
+# The rounds end once they are this many components' cost below the best, or have fallen that often.
+HOPELESS, MOST_FALLS = 20.0, 3
 
 
 class MergeRule(NamedTuple):
@@ -71,53 +74,69 @@ class Mixture(NamedTuple):
         return len(self.weights)
 
 
+class Fit(NamedTuple):
+    """How well a mixture explains the cells."""
+
+    mixture: Mixture
+    near: np.ndarray  # each component's shortlist: itself and its neighbours
+    value: float  # the penalised log likelihood
+    best: np.ndarray  # the component that fits each cell best
+    shares: np.ndarray  # each cell's shares in its shortlist
+
+
 def find_components(cloud: Cloud, rule: MergeRule, incumbent: np.ndarray | None, fewest: int) -> Mixture:
     """Merge in rounds, and keep the round that explains the cells best for its size.
 
     `incumbent` groups the cells as the last pass did. The result has `fewest` components if it can.
     """
-    cost = _component_cost(cloud)
-    rounds, last = _merge_in_rounds(cloud, rule, fewest, cost)
-    if not rounds:
+    cost, expected = _component_cost(cloud), 1 if incumbent is None else incumbent.max() + 1
+    best, last = _merge_in_rounds(cloud, rule, fewest, max(expected, fewest), cost)
+    if best is None:
         return last
-    rounds.sort(key=lambda scored: -scored[0])
-    finalists = [_polish(cloud, mixture, TRIAL_STEPS) for _, mixture in rounds[:FINALISTS]]
-    if incumbent is not None and incumbent.max() + 1 >= max(fewest, last.size if last.size > 1 else 1):
-        value, mixture = _polish(cloud, pool_groups(cloud, incumbent), TRIAL_STEPS)
-        finalists.append((value + INCUMBENCY * cost, mixture))
-    chosen = max(finalists, key=lambda scored: scored[0])[1]
-    polished = _without_unused(cloud, _polish(cloud, chosen, FINAL_STEPS)[1])
-    return polished if polished.size >= fewest else rounds[0][1]
+    fit = _refit(cloud, best)
+    if incumbent is not None and expected >= fewest:
+        rival = _refit(cloud, _fit(cloud, pool_groups(cloud, incumbent)))
+        fit = rival if rival.value + INCUMBENCY * cost > fit.value else fit
+    for _ in range(POLISHING_STEPS):
+        before, fit = fit.value, _refit(cloud, fit)
+        if fit.value - before < POLISHED * cost:
+            break
+    polished = _without_unused(cloud, fit.mixture)
+    return polished if polished.size >= fewest else best.mixture
 
 
 def _merge_in_rounds(
-    cloud: Cloud, rule: MergeRule, fewest: int, cost: float
-) -> tuple[list[tuple[float, Mixture]], Mixture]:
-    """The rounds that may be chosen, with their values, and the last one."""
+    cloud: Cloud, rule: MergeRule, fewest: int, expected: int, cost: float
+) -> tuple[Fit | None, Mixture]:
+    """The best of the rounds that may be chosen, and the last round."""
     c = len(cloud.weights)
-    mixture, rounds, best = pool_groups(cloud, np.arange(c)), [], -math.inf
+    mixture, best, falls = pool_groups(cloud, np.arange(c)), None, 0
     while True:
-        near, names = neighbours.nearest(mixture.means), None
-        if mixture.size <= max(COARSE_ENOUGH * c, 1):
-            value, groups, _ = _assign(cloud, mixture, near)
-            names = neighbours.renumbering(np.bincount(groups, minlength=mixture.size) > 0)
-            if names.max() + 1 < fewest:
-                names = None
-            elif (groups != mixture.groups).any():
-                mixture = pool_groups(cloud, names[groups])
-            rounds.append((value, mixture))
-            best = max(best, value)
-            if value < best - HOPELESS * cost:
-                break
-        if mixture.size <= fewest:
-            break
-        edges = rule.edges(mixture, neighbours.pairs_of(near, names))
-        if not len(edges.loss):
-            break
-        cheap = min(np.count_nonzero(edges.loss < 3 * cost), int(EDGES_PER_GAUSSIAN * mixture.size))
-        count = min(max(cheap, int(COSTLY_EDGES_PER_GAUSSIAN * mixture.size), 1), mixture.size - fewest)
-        mixture = merge_cheapest(cloud, mixture, edges, count)
-    return rounds, mixture
+        is_early = mixture.size > EARLY_MULTIPLE * expected + EARLY_MARGIN
+        fit = None if is_early or mixture.size > max(COARSE_ENOUGH * c, 1) else _fit(cloud, mixture)
+        near, names = neighbours.nearest(mixture.means) if fit is None else fit.near, None
+        if fit is not None:
+            best, falls = (fit, 0) if best is None or fit.value > best.value else (best, falls + 1)
+            if fit.value < best.value - HOPELESS * cost or falls >= MOST_FALLS:
+                return best, mixture
+            if (fit.best != mixture.groups).any():
+                names = neighbours.renumbering(np.bincount(fit.best, minlength=mixture.size) > 0)
+                names = names if names.max() + 1 >= fewest else None
+                mixture = mixture if names is None else pool_groups(cloud, names[fit.best])
+        edges = rule.edges(mixture, neighbours.pairs_of(near, names)) if mixture.size > fewest else None
+        if edges is None or not len(edges.loss):
+            is_coarse = mixture.size <= max(COARSE_ENOUGH * c, 1)
+            return best or (_fit(cloud, mixture) if is_coarse else None), mixture
+        most = int((EARLY_EDGES_PER_GAUSSIAN if is_early else EDGES_PER_GAUSSIAN) * mixture.size)
+        cheap = np.count_nonzero(_net_loss(mixture, edges) < COSTLY_EDGE * cost)
+        count = max(min(cheap, most), int(COSTLY_EDGES_PER_GAUSSIAN * mixture.size), 1)
+        mixture = merge_cheapest(cloud, mixture, edges, min(count, mixture.size - fewest))
+
+
+def _net_loss(mixture: Mixture, edges: Edges) -> np.ndarray:
+    """The loss, less what it cost to say which of the two each sample is in. Halves of one blob lose none."""
+    p, q = mixture.weights[edges.first], mixture.weights[edges.second]
+    return edges.loss - 2 * (p * np.log1p(q / p) + q * np.log1p(p / q))
 
 
 def merge_cheapest(cloud: Cloud, mixture: Mixture, edges: Edges, count: int) -> Mixture:
@@ -144,8 +163,8 @@ def _component_cost(cloud: Cloud) -> float:
     return LOCATION_COST * (cloud.places.shape[1] + 1) * math.log(cloud.weights.sum() + 2)
 
 
-def _assign(cloud: Cloud, mixture: Mixture, near: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-    """The mixture's penalised log likelihood, each cell's best component, and its shares in those near."""
+def _fit(cloud: Cloud, mixture: Mixture, near: np.ndarray | None = None) -> Fit:
+    near = neighbours.nearest(mixture.means) if near is None else near
     (c, d), rows, weights = cloud.places.shape, cloud.floor.shape[0], mixture.weights
     covariances, gap = matrices.flat(mixture.covariances), np.empty(d)
     precisions, log_dets = np.empty(covariances.shape), np.empty(mixture.size)
@@ -159,16 +178,13 @@ def _assign(cloud: Cloud, mixture: Mixture, near: np.ndarray) -> tuple[float, np
     # A covariance costs what fitting noise would gain it, as in AIC, as far as the prior leaves it free.
     freedom = weights / (weights + PRIOR_SAMPLES + rows)
     penalty = mixture.size * _component_cost(cloud) + d * (rows + 1) / 4 * (freedom @ freedom)
-    return likelihood - penalty, best, shares
+    return Fit(mixture, near, likelihood - penalty, best, shares)
 
 
-def _polish(cloud: Cloud, mixture: Mixture, steps: int) -> tuple[float, Mixture]:
-    """Steps of EM on the cells, and the value after them."""
-    near = neighbours.nearest(mixture.means)
-    for _ in range(steps):
-        _, groups, shares = _assign(cloud, mixture, near)
-        mixture = _pool(cloud, groups, near[mixture.groups], shares, mixture.size)
-    return _assign(cloud, mixture, near)[0], mixture
+def _refit(cloud: Cloud, fit: Fit) -> Fit:
+    """One step of EM on the cells."""
+    owners = fit.near[fit.mixture.groups]
+    return _fit(cloud, _pool(cloud, fit.best, owners, fit.shares, fit.mixture.size), fit.near)
 
 
 def _without_unused(cloud: Cloud, mixture: Mixture) -> Mixture:

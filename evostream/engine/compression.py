@@ -21,7 +21,8 @@ def merge_groups(cells: Cells, metric: Metric, wanted: int) -> np.ndarray:
     pairs = neighbours.pairs_of(neighbours.nearest(places))
     leaders, usual = np.arange(cells.size), WIDE_CELL * places.shape[1]
     spreads, costs = metric.spreads(cells.scatter), np.empty(pairs.shape[1])
-    choose_merges(cells.weight.copy(), places, spreads, pairs, usual, cells.size - wanted, leaders, costs)
+    merges, own = cells.size - wanted, np.empty(cells.size)
+    choose_merges(cells.weight.copy(), places, spreads, pairs, usual, merges, leaders, costs, own)
     return neighbours.compact(leaders)
 
 

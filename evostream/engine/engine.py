@@ -13,7 +13,8 @@ from evostream.engine.cells import Cells
 from evostream.engine.compression import compress
 from evostream.engine.identity import Event
 from evostream.engine.kernels import calls
-from evostream.engine.kernels.state import MIXTURE, NO_DENSITY, State
+from evostream.engine.kernels.state import MIXTURE, State
+from evostream.engine.kernels.step import DENSITY, LEARN, PREDICT, SCORE
 from evostream.engine.metric import Metric, Scales, fit_metric, measure_features
 from evostream.engine.regrouping import regroup
 from evostream.engine.settings import Settings
@@ -22,7 +23,9 @@ REMEMBERED_EVENTS = 1000
 # A cell is dropped when it has decayed to this weight, and to this share of the heaviest.
 NEGLIGIBLE_WEIGHT = 1e-4
 # Between passes the metric is fitted again only if the stream has grown by this factor.
-METRIC_LIFETIME = 1.5
+METRIC_LIFETIME = 2.5
+# A cell that is wider than most takes samples from farther off, by up to this factor in variance.
+WIDEST_GATE = 3.0
 
 
 class Answers(NamedTuple):
@@ -65,7 +68,7 @@ class Engine:
         times: np.ndarray | None = None,
         *,
         predicts: bool = False,
-        density: int = NO_DENSITY,
+        density: int | None = None,
         alarm: alarms.Rule | None = None,
     ) -> Answers:
         """Answer each row, and then learn it if there are weights. Times are NaN if there are no stamps."""
@@ -74,11 +77,13 @@ class Engine:
             raise TypeError(f"The engine takes contiguous doubles in {self.state.d} columns.")
         labels, anomalies = np.empty(n * predicts, np.int64), np.empty(n * (alarm is not None), bool)
         needs_density = alarm is not None and alarm.log_epsilon is not None
-        scores = np.empty((2 + needs_density, n * (density != NO_DENSITY)))
+        scores = np.empty((3, n * (density is not None)))
+        jobs = PREDICT * predicts | SCORE * (density is not None) | DENSITY * needs_density
+        jobs, density = jobs | LEARN * (weights is not None), density or MIXTURE
         learned = (nothing, nothing) if weights is None else (weights, times)
         start = 0
         while start < n:
-            end = calls.run_rows(self.state.address, rows, *learned, start, density, labels, scores)
+            end = calls.run_rows(self.state.address, rows, *learned, start, jobs, density, labels, scores)
             if alarm is not None and needs_density:
                 anomalies[start:end] = scores[2, start:end] < alarm.log_epsilon
             elif alarm is not None:
@@ -157,11 +162,13 @@ class Engine:
         if state.watched >> 1:
             self._write_whole(cells)
         # A wide cell would catch samples that have nothing to do with it, so it counts as farther off.
-        handicap = (metric.spreads(cells.scatter) / cells.weight - state.gate).clip(0.0, 1e30)
+        spreads = metric.spreads(cells.scatter) / cells.weight
+        handicap = (spreads - state.gate).clip(0.0, 1e30)
         cells._replace(mean=np.where(cells.observed > 0, cells.mean, means)).write(state)
         metric.write(state)
         state.put("cell_place", metric.places(means).T)
         state.put("cell_handicap", handicap)
+        state.put("cell_gate", state.gate * (spreads / state.d).clip(1.0, WIDEST_GATE))
 
     def _write_whole(self, cells: Cells) -> None:
         whole = cells.total()

@@ -15,7 +15,7 @@ from evostream.engine.settings import AUTO_FULL_FEATURES, Settings
 ROOM_GROWTH = 1.25
 # The share of a Gaussian's own samples that open a new cell, that count as novel, and that are taken
 # for strays.
-OPENING_TAIL, NOVEL_TAIL, STRAY_TAIL = 1e-2, 1e-4, 1e-9
+OPENING_TAIL, NOVEL_TAIL, STRAY_TAIL = 1e-3, 1e-4, 1e-9
 # New features count from the next pass, which they bring forward to within this share of the stream's
 # length, and that many samples.
 NEW_FEATURE_DELAY, LONGEST_FEATURE_DELAY = 0.125, 256
@@ -32,7 +32,7 @@ def with_more_features(state: State, count: int, settings: Settings) -> State:
             else settings.most_features()
         )
         state = _moved(state, max(d, min(math.ceil(ROOM_GROWTH * state.room), most)), is_diagonal)
-    state.d = d
+    state.d, state.n_rows = d, min(state.rows, d)
     state.gate, state.novel_gate, state.stray_gate = chdtri(
         d, [OPENING_TAIL, NOVEL_TAIL, STRAY_TAIL]
     ).tolist()
@@ -55,5 +55,6 @@ def _moved(state: State, room: int, is_diagonal: bool) -> State:
         for name, array in arrays.items():
             if "n_rows" in FIELDS[name].axes:
                 arrays[name] = matrices.diagonal(array)[..., None, :]
+        numbers["n_rows"] = 1
         numbers["due"] = 0  # the diagonals of the whiteners serve for only one sample
     return assemble(numbers, arrays)

@@ -14,7 +14,8 @@ def nearest(points: np.ndarray, count: int = NEIGHBOURS) -> np.ndarray:
     """For each point, itself and then the `count` nearest others, or as many as there are."""
     n = len(points)
     found = np.empty((n, min(n, count + 1)), np.int64)
-    list_neighbours(points @ np.ascontiguousarray(points.T), found, np.empty((2, n)))
+    products = points @ points.T.copy()  # with a view, NumPy takes a slower symmetric path
+    list_neighbours(products, products.diagonal().copy(), found, np.empty(n, np.int32))
     return found
 
 

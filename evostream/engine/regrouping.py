@@ -42,9 +42,9 @@ def regroup(
     adaptation.inherit_tracks(state, succession)
     labels = _with_outskirts(cloud, mixture, whiteners, log_peaks, cluster_of, state.stray_gate)
     clusters = cells.pooled(labels, state.n_clusters)
-    seen = np.maximum(clusters.observed, np.finfo(float).tiny)
+    seen = np.where(clusters.observed > 0, clusters.observed, 1.0)
     variances = (matrices.diagonal(clusters.scatter) + metric.sharpness**-2) / seen + scales.floor
-    adaptation.aim_tracks(state, clusters, variances.clip(max=1e300))
+    adaptation.aim_tracks(state, clusters, variances)
 
     parts = completed.pooled(mixture.groups, mixture.size)
     widths = matrices.diagonal(mixture.covariances).mean(axis=1)

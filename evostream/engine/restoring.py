@@ -17,6 +17,7 @@ def restore_state(
     d, room, capacity = numbers["d"], numbers["room"], numbers["capacity"]
     _require(capacity == settings.max_cells and 0 <= d <= room <= settings.most_features(), "sizes")
     _require(numbers["rows"] == (1 if settings.is_diagonal(d) or not room else room), "covariances")
+    _require(numbers["n_rows"] == min(numbers["rows"], d), "covariances")
     counts = [numbers[name] for name in ("n_clusters", "n_clustered", "n_components")]
     _require(
         0 <= counts[0] <= counts[1] <= counts[2] <= capacity and 0 <= numbers["n_cells"] < capacity, "counts"

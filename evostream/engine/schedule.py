@@ -7,13 +7,13 @@ from evostream.engine.kernels.state import State
 
 # A pass is due when the youngest cluster has grown older by a share, the pace. That is quick after a pass
 # that changed the clusters, and slows by a factor with each that did not.
-QUICKEST_PACE, SLOWEST_PACE, SLOWING = 0.125, 1.0, 1.5
+QUICKEST_PACE, SLOWEST_PACE, SLOWING = 0.25, 1.0, 1.6
 # The pace stays quick while the stream is short and every sample is news: it may slow by one for each
 # so many samples.
-SLOWING_SAMPLES = 8000
+SLOWING_SAMPLES = 4000
 # Passes take a few milliseconds, so at this spacing they cost little, and no answer is staler.
-LONGEST_INTERVAL = 32768
-# And below this spacing they would be all of the cost, once a model has more than a few samples.
+LONGEST_INTERVAL = 65536
+# And below this spacing they would be all of the cost. A new model doubles its samples up to it.
 SHORTEST_INTERVAL = 16
 # Surprises that a pass cannot settle bring passes forward ever less often, down to this spacing.
 LONGEST_RESPITE = 4096
@@ -28,12 +28,7 @@ def plan_next_pass(state: State, clusters: Cells, has_changed: bool, merge_every
     else:
         slowest = min(SLOWEST_PACE, QUICKEST_PACE + now / SLOWING_SAMPLES)
         state.pace = QUICKEST_PACE if has_changed else min(slowest, max(state.pace, QUICKEST_PACE) * SLOWING)
-        age = (
-            min(now / 2, 2 * (now - clusters.arrival.max()))
-            if now > SLOWING_SAMPLES
-            else min(now, 2 * (now - clusters.arrival.max()))
-        )
-        shortest = min(SHORTEST_INTERVAL, 1 + now // 8)
+        age, shortest = min(now, 2 * (now - clusters.arrival.max())), min(SHORTEST_INTERVAL, now)
         was_hastened = state.due == state.earliest and not has_changed
         respite = min(2 * (state.earliest - state.passed_at), LONGEST_RESPITE) if was_hastened else 0
         state.due = now + int(min(max(state.pace * age, shortest), LONGEST_INTERVAL))

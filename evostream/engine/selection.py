@@ -17,8 +17,9 @@ FEWEST_SAMPLES = 8.0
 BACKGROUND_CONTRAST = 4.0
 # And they outweigh it by this much, which a ring around a blob of its own size does not satisfy.
 BACKGROUND_OUTWEIGHED = 1.5
-# A group this much lighter than the typical one, and this many times wider in variance, is outliers.
-SCATTERED_SHARE, SCATTERED_WIDTH = 0.1, 9.0
+# A group with less than this share of the stream, and this many times wider in variance than is
+# typical, is scattered outliers.
+SCATTERED_SHARE, SCATTERED_WIDTH = 0.005, 9.0
 
 
 def select_clusters(cloud: Cloud, mixture: Mixture, log_peaks: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -32,7 +33,7 @@ def select_clusters(cloud: Cloud, mixture: Mixture, log_peaks: np.ndarray, group
     typical = np.sort(weights)[np.searchsorted(np.sort(weights).cumsum(), weights.sum() / 2)]
     is_noise = weights < min(FEWEST_SAMPLES, typical)
     is_wide = log_widths > weights @ log_widths / weights.sum() + math.log(SCATTERED_WIDTH)
-    is_noise |= is_wide & (weights < SCATTERED_SHARE * typical)
+    is_noise |= is_wide & (weights < SCATTERED_SHARE * weights.sum())
 
     peaks = np.full(n_groups, -np.inf)
     np.maximum.at(peaks, groups, log_peaks)

@@ -11,7 +11,7 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate
 
-from evostream.engine.kernels.state import CAPACITY_OF, FIELDS, FLOATS, INTEGERS, WORDS
+from evostream.engine.kernels.state import CAPACITY_OF, FIELDS, IS_FLOAT, WORDS
 
 
 class StateType(types.Opaque):
@@ -40,7 +40,7 @@ def _unbox_packed(_: Any, packed: Any, context: Any) -> Any:
 def _type_of(name: str) -> Any:
     if name in FIELDS:
         return types.Array(numba.from_dtype(np.dtype(FIELDS[name].dtype)), len(FIELDS[name].axes), "C")
-    return types.int64 if name in INTEGERS else types.float64 if name in FLOATS else None
+    return None if name not in IS_FLOAT else types.float64 if IS_FLOAT[name] else types.int64
 
 
 @extending.infer_getattr
@@ -52,7 +52,7 @@ class _StateAttributes(AttributeTemplate):
 
 
 def _word(builder: Any, state: Any, name: str) -> Any:
-    kind = ir.DoubleType() if name in FLOATS else ir.IntType(64)
+    kind = ir.DoubleType() if IS_FLOAT.get(name) else ir.IntType(64)
     return cgutils.pointer_add(builder, state, 8 * WORDS[name], kind.as_pointer())
 
 

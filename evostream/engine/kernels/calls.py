@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
+import llvmlite.binding
 import numpy as np
 from numba import types
 
-from evostream.compiling import exclusive_kernel, subroutine
-from evostream.engine.kernels import learning, scoring
+from evostream.compiling import c_function, exclusive_kernel, subroutine
 from evostream.engine.kernels.binding import PACKED, STATE, doubles
-from evostream.engine.kernels.mixture import log_density, measure_components
-from evostream.engine.kernels.state import MIXTURE, NO_DENSITY, NONE, State
+from evostream.engine.kernels.state import MIXTURE, State
+from evostream.engine.kernels.step import DENSITY, LEARN, PREDICT, RESCALE, SCORE, step
 
 # Equal to limits.MAX_MAGNITUDE, which a kernel may not import.
 LARGEST_VALUE = 1e100
@@ -20,6 +21,16 @@ LARGEST_VALUE = 1e100
 REFUSED = -2
 
 _ROWS, _COLUMN = types.Array(types.float64, 2, "C", readonly=True), types.Array(types.float64, 1, "C", True)
+
+
+_step = types.ExternalFunction("evostream_step", types.int64(STATE, *[types.int64] * 2, *[types.float64] * 2))
+
+
+@functools.cache
+def _compiled_step() -> Any:
+    compiled = c_function(step, _step.sig)
+    llvmlite.binding.add_symbol(_step.symbol, compiled.address)
+    return compiled
 
 
 def _entry(*arguments: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -33,6 +44,7 @@ def _entry(*arguments: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]
         dispatcher: Any = exclusive_kernel(function)
 
         def compile_and_call(*values: Any) -> Any:
+            _compiled_step()
             compiled = globals()[function.__name__] = dispatcher.compile((STATE, *arguments))
             _dispatchers.append(dispatcher)  # it owns the machine code
             return compiled(*values)
@@ -57,61 +69,57 @@ def _take(state: State, values: Any) -> bool:
     return not excessive
 
 
-@subroutine
-def _predict(state: State) -> int:
-    if state.n_clusters <= 1:
-        return state.cluster_id[0] if state.n_clusters else NONE
-    return state.cluster_id[state.component_cluster[measure_components(state, state.n_clustered)]]
-
-
 @_entry(PACKED, types.float64, types.float64)
 def learn_one(state: State, packed: bytes, weight: float, time: float) -> int:
     """Return whether upkeep is due, or REFUSED."""
     if not _take(state, doubles(packed)):
         return REFUSED
-    return state.n_observed > 0 and learning.learn(state, weight, time, np.int64(NO_DENSITY), 0.0)
+    return _step(state, LEARN, MIXTURE, weight, time) if state.n_observed else 0
 
 
 @_entry(PACKED)
 def predict_one(state: State, packed: bytes) -> int:
-    return _predict(state) if _take(state, doubles(packed)) else REFUSED
+    if not _take(state, doubles(packed)):
+        return REFUSED
+    _step(state, PREDICT, MIXTURE, 0.0, 0.0)
+    return state.label
 
 
 @_entry(PACKED, types.int64)
 def score_one(state: State, packed: bytes, density: int) -> float:
     if not _take(state, doubles(packed)):
         return REFUSED
-    return scoring.as_score(state, scoring.remoteness(state, density))
+    _step(state, SCORE, density, 0.0, 0.0)
+    return state.score
 
 
-@_entry(_ROWS, _COLUMN, _COLUMN, types.int64, types.int64, types.int64[::1], types.float64[:, ::1])
+@_entry(_ROWS, _COLUMN, _COLUMN, *[types.int64] * 3, types.int64[::1], types.float64[:, ::1])
 def run_rows(
     state: State,
     rows: np.ndarray,
     weights: np.ndarray,
     times: np.ndarray,
     start: int,
+    jobs: int,
     density: int,
     labels: np.ndarray,
     scores: np.ndarray,
 ) -> int:
-    """Answer and then learn each row from `start`, until upkeep is due. Return the next row.
+    """Do the jobs for each row from `start`, until upkeep is due. Return the next row.
 
-    An empty `weights` learns nothing, and an empty `labels` predicts nothing. With a density, `scores`
-    gets the score, the remoteness and, if it has a third row, the log density.
+    `scores` (3, n) gets the score, the remoteness and the log density. Arrays that no job needs may be empty.
     """
     for row in range(start, len(rows)):
         _take(state, rows[row])
-        remoteness = 0.0
-        if len(labels):
-            labels[row] = _predict(state)
-        if density != NO_DENSITY:
-            remoteness = scores[1, row] = scoring.remoteness(state, density)
-            scores[0, row] = scoring.as_score(state, remoteness)
-            if len(scores) > 2:
-                scores[2, row] = log_density(state, density)
-        is_learned = len(weights) > 0 and weights[row] > 0 and state.n_observed > 0
-        if is_learned and learning.learn(state, weights[row], times[row], density, remoteness):
+        if jobs & LEARN and weights[row] > 0 and state.n_observed:
+            is_due = _step(state, jobs, density, weights[row], times[row])
+        else:
+            is_due = _step(state, jobs & ~LEARN, density, 0.0, 0.0)
+        if jobs & PREDICT:
+            labels[row] = state.label
+        if jobs & (SCORE | DENSITY):
+            scores[0, row], scores[1, row], scores[2, row] = state.score, state.remoteness, state.log_density
+        if is_due:
             return row + 1
     return len(rows)
 
@@ -124,7 +132,7 @@ def measure_one(state: State, packed: bytes, density: int, found: np.ndarray) ->
     gets the standardised gap, and the factor of the correlations.
     """
     _take(state, doubles(packed))
-    value = log_density(state, density)
+    _step(state, DENSITY, density, 0.0, 0.0)
     if density == MIXTURE:
         for k in range(state.n_components):
             found[0, k], found[1, k] = state.component_distance[k], state.component_fit[k]
@@ -133,9 +141,9 @@ def measure_one(state: State, packed: bytes, density: int, found: np.ndarray) ->
             found[0, j] = state.gap[j]
             for row in range(j, len(found) - 1):
                 found[1 + row, j] = state.square[row, j]
-    return value
+    return state.log_density
 
 
 @_entry()
 def rescale(state: State) -> None:
-    learning.rescale(state)
+    _step(state, RESCALE, MIXTURE, 0.0, 0.0)

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from evostream.compiling import subroutine
+from evostream.compiling import inlined, subroutine
 from evostream.engine.kernels.binding import bits
 from evostream.engine.kernels.state import State
 
@@ -60,7 +60,7 @@ def measure_cells(state: State) -> None:
             distance[cell] += e0 * e0
 
 
-@subroutine
+@inlined
 def _measure_with_gaps(state: State) -> None:
     """The metric's diagonal alone, over the features that the sample has."""
     x, mean, sharpness = state.sample, state.cell_mean, state.metric_sharpness
@@ -87,11 +87,11 @@ def open_cell(state: State, like: int) -> int:
     state.n_cells += 1
     state.cell_weight[cell] = state.cell_squares[cell] = state.cell_arrival_scatter[cell] = 0.0
     state.cell_mass[cell] = state.cell_handicap[cell] = 0.0
-    state.cell_arrival[cell] = state.n_samples
+    state.cell_arrival[cell], state.cell_gate[cell] = state.n_samples, state.gate
     for j in range(state.d):
         mean[cell, j] = x[j] if x[j] == x[j] else mean[like, j]
         state.cell_observed[cell, j] = state.cell_trend[cell, j] = state.cell_place[j, cell] = 0.0
-    for row in range(min(state.rows, state.d)):
+    for row in range(state.n_rows):
         for j in range(state.d):
             scatter[cell, row, j] = 0.0
     return cell
@@ -122,7 +122,7 @@ def add_to_moments(
             scatter[row, j] += along * factor[j]
 
 
-@subroutine
+@inlined
 def add_to_cell(state: State, cell: int, weight: float) -> None:
     d, x, gap, mean = state.d, state.sample, state.gap, state.cell_mean[cell]
     if state.n_observed < d:

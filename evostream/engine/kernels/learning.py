@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from evostream.compiling import subroutine
-from evostream.engine.kernels import cells, scoring, tracking
+from evostream.compiling import inlined, subroutine
+from evostream.engine.kernels import cells, tracking
 from evostream.engine.kernels.mixture import measure_components
-from evostream.engine.kernels.state import MIXTURE, NONE, State
+from evostream.engine.kernels.state import NONE, State
 
 # Until this share of the cells is in use, each new value gets a cell: detail costs nothing yet.
 FREELY_FILLED = 0.75
@@ -22,21 +22,11 @@ SURPRISING_SAMPLES = 10.0
 NOVEL_ALLOWANCE = 0.002
 # How often the clusters are checked for silence.
 SILENCE_CHECK = 256
-# Scores are too unsteady to record before this many samples.
-FIRST_RECORDED = 64
-# Without a detector ever fewer scores are recorded, down to one in 16: one that is attached later finds
-# a calibration, and clustering alone pays little for it.
-THINNING_SAMPLES, THINNEST = 8192, 16
 
 
-@subroutine
-def learn(state: State, weight: float, time: float, known: int, remoteness: float) -> bool:
-    """Return whether upkeep is due. `remoteness` is the sample's under density `known`, if there is one.
-
-    A `time` of NaN means that samples are the clock.
-    """
-    if state.n_samples >= FIRST_RECORDED:
-        _record_scores(state, known, remoteness)
+@inlined
+def learn(state: State, weight: float, time: float) -> bool:
+    """Return whether upkeep is due. A `time` of NaN means that samples are the clock."""
     state.n_samples += 1
     if state.half_life < math.inf:
         weight *= _growth(state, time if time == time else float(state.n_samples))
@@ -50,26 +40,14 @@ def learn(state: State, weight: float, time: float, known: int, remoteness: floa
     return state.n_samples >= state.due or state.n_cells == state.capacity
 
 
-@subroutine
-def _record_scores(state: State, known: int, remoteness: float) -> None:
-    for density in range(state.densities):
-        stride = 1
-        if not state.watched >> density & 1:
-            stride = min(1 + state.n_samples // THINNING_SAMPLES, THINNEST)
-            if density != MIXTURE or state.n_samples % stride:
-                continue
-        value = remoteness if density == known else scoring.remoteness(state, density)
-        scoring.record(state, density, value)
-
-
-@subroutine
+@inlined
 def _place_sample(state: State, weight: float) -> None:
     cell, cluster, component, opens = 0, NONE, NONE, True
     cells.measure_cells(state)
     if state.n_cells:
         cell = cells.nearest_cell(state)
         cluster, component = state.cell_cluster[cell], state.cell_component[cell]
-        gate = REPEAT_DISTANCE if state.n_cells < FREELY_FILLED * state.capacity else state.gate
+        gate = REPEAT_DISTANCE if state.n_cells < FREELY_FILLED * state.capacity else state.cell_gate[cell]
         opens = state.cell_distance[cell] > gate
     if state.n_clustered and (opens or state.n_moving):
         component = measure_components(state, state.n_clustered)
@@ -102,7 +80,7 @@ def _hasten(state: State) -> None:
     state.due = min(state.due, state.earliest)
 
 
-@subroutine
+@inlined
 def _growth(state: State, time: float) -> float:
     """The factor on the weight of a sample from that time. A late one counts as if it had decayed."""
     if state.n_samples == 1:
@@ -119,7 +97,7 @@ def rescale(state: State) -> None:
     """Apply the decay since `epoch`, after which the stored weights are the true ones."""
     kept = 2.0 ** ((state.epoch - state.now) / state.half_life)
     state.epoch = state.now
-    d, rows = state.d, min(state.rows, state.d)
+    d, rows = state.d, state.n_rows
     for cell in range(state.n_cells):
         state.cell_weight[cell] *= kept
         state.cell_squares[cell] *= kept * kept

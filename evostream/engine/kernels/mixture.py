@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from evostream.compiling import subroutine
+from evostream.compiling import inlined, subroutine
 from evostream.engine.kernels.state import MIXTURE, SINGLE, State
 
 # Squared distances stop here, so that sums and products of them stay finite.
@@ -15,7 +15,7 @@ SINGULAR_SHARE = 1e-11
 SINGULAR_SHRINKAGE = 1e-3
 
 
-@subroutine
+@inlined
 def log_density(state: State, density: int) -> float:
     """Over the features that the sample and the model both have. NaN, which is below nothing, if none."""
     if not state.n_components:
@@ -64,7 +64,7 @@ def measure_components(state: State, count: int) -> int:
     return best
 
 
-@subroutine
+@inlined
 def _marginal(state: State, k: int) -> tuple[float, float]:
     """The distance and log peak over the observed features.
 
@@ -149,7 +149,7 @@ def measure_whole(state: State, density: int) -> tuple[float, float]:
     return distance, log_peak - distance / 2
 
 
-@subroutine
+@inlined
 def _factor_correlations(state: State, shrinkage: float) -> bool:
     factor, sharpness, observed = state.square, state.image, state.whole_observed
     for row in range(state.d):

@@ -7,31 +7,30 @@ import math
 import numpy as np
 
 from evostream.compiling import kernel, subroutine
+from evostream.engine.kernels.binding import bits
 
 
 @kernel
-def list_neighbours(products: np.ndarray, nearest: np.ndarray, distances: np.ndarray) -> None:
+def list_neighbours(products: np.ndarray, lengths: np.ndarray, nearest: np.ndarray, keys: np.ndarray) -> None:
     """From all points' inner products (n, n), fill `nearest` (n, m): each point, then those nearest to it.
 
-    `distances` (2, n) is scratch.
+    `lengths` is the diagonal of `products`, and `keys` (n,) is int32 scratch. As in `nearest_cell`, a key
+    is a distance with an index in its low bits, so that each neighbour takes one vectorised minimum.
     """
     n, m = nearest.shape
-    lengths, kept = distances[0], distances[1]
-    for other in range(n):
-        lengths[other] = products[other, other]
+    mask, last = 1, np.int32(0x7FFFFFFF)
+    while mask < n:
+        mask = 2 * mask + 1
     for point in range(n):
+        for other in range(n):
+            distance = np.float32(abs(lengths[point] + lengths[other] - 2 * products[point, other]))
+            keys[other] = (bits(distance) & ~mask) | other
+        found = point
         for rank in range(m):
-            nearest[point, rank], kept[rank] = point, math.inf
-        kept[0], worst = -math.inf, math.inf
-        for other in range(n if m > 1 else 0):
-            distance = lengths[other] - 2 * products[point, other]
-            if distance < worst and other != point:
-                rank = m - 1
-                while kept[rank - 1] > distance:
-                    kept[rank], nearest[point, rank] = kept[rank - 1], nearest[point, rank - 1]
-                    rank -= 1
-                kept[rank], nearest[point, rank] = distance, other
-                worst = kept[m - 1]
+            nearest[point, rank], keys[found], least = found, last, last
+            for other in range(n if rank < m - 1 else 0):
+                least = min(least, keys[other])
+            found = least & mask  # type: ignore[assignment]
 
 
 @kernel
@@ -63,26 +62,28 @@ def choose_merges(
     merges: int,
     leaders: np.ndarray,
     costs: np.ndarray,
+    own: np.ndarray,
 ) -> None:
     """Merge the cheapest of `pairs` (2, m), `merges` times, and point each cell's leader at its group.
 
     `spreads` are the traces of the whitened scatters. A cell costs weight × ln(usual + spread / weight):
     Ward's criterion for cells of the usual spread, but gentler on wide ones, so that scattered outliers
-    share a few wide cells and leave the rest to the data. All arguments are overwritten.
+    share a few wide cells and leave the rest to the data. All arguments are overwritten, and `costs`
+    (m,) and `own` (cells,) are scratch.
     """
-    merged = -1
+    merged = other = -1
+    for cell in range(len(weights)):
+        own[cell] = weights[cell] * math.log(usual + spreads[cell] / weights[cell])
     for _ in range(merges):
         cheapest, least = -1, math.inf
         for pair in range(len(costs)):
             p, q = pairs[0, pair], pairs[1, pair]
-            if merged < 0 or leaders[p] == merged or leaders[q] == merged:
+            if (merged < 0) | (p == merged) | (q == merged) | (p == other) | (q == other):
                 p, q = leaders[p], leaders[q]
                 pairs[0, pair], pairs[1, pair] = p, q
                 total = weights[p] + weights[q]
                 joint = usual + (spreads[p] + spreads[q] + _between(weights, places, p, q)) / total
-                cost = weights[p] * math.log(joint / (usual + spreads[p] / weights[p]))
-                cost += weights[q] * math.log(joint / (usual + spreads[q] / weights[q]))
-                costs[pair] = cost if p != q else math.inf
+                costs[pair] = total * math.log(joint) - own[p] - own[q] if p != q else math.inf
             if costs[pair] < least:
                 cheapest, least = pair, costs[pair]
         if cheapest < 0:
@@ -90,6 +91,7 @@ def choose_merges(
         merged, other = pairs[0, cheapest], pairs[1, cheapest]
         spreads[merged] += spreads[other] + _between(weights, places, merged, other)
         weights[merged] += weights[other]
+        own[merged] = weights[merged] * math.log(usual + spreads[merged] / weights[merged])
         for j in range(places.shape[1]):
             places[merged, j] += weights[other] / weights[merged] * (places[other, j] - places[merged, j])
         for cell in range(len(leaders)):

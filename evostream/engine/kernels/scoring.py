@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from evostream.compiling import subroutine
+from evostream.compiling import inlined, subroutine
 from evostream.engine.kernels.binding import bits, from_bits
 from evostream.engine.kernels.cells import measure_cells
 from evostream.engine.kernels.mixture import measure_components, measure_whole
@@ -24,9 +24,14 @@ RADIUS_STEPS = 10
 # The histogram spans these values of asinh(standardised log remoteness): fine bins where thresholds
 # fall, and room for any outlier.
 LOWEST_LEVEL, HIGHEST_LEVEL = -4.0, 8.0
+# Scores are too unsteady to record before this many samples.
+FIRST_RECORDED = 64
+# Without a detector ever fewer scores are recorded, down to one in 32: one that is attached later finds
+# a calibration, and clustering alone pays little for it.
+THINNING_SAMPLES, THINNEST = 2048, 32
 
 
-@subroutine
+@inlined
 def remoteness(state: State, density: int) -> float:
     """A squared distance, about d for a usual sample. A missing feature adds the 1 that is usual."""
     if state.n_observed == 0 or state.n_components == 0:
@@ -88,6 +93,15 @@ def _reach_over_cells(state: State) -> float:
 def as_score(state: State, remoteness: float) -> float:
     """Into [0, 1), so slowly that any two distances still differ."""
     return 1 - 1 / (1 + math.log1p(remoteness / state.score_unit)) ** 2 if remoteness > 0 else 0.0
+
+
+@subroutine
+def is_recorded(state: State, density: int) -> bool:
+    if state.watched >> density & 1:
+        return state.n_samples >= FIRST_RECORDED
+    if density != MIXTURE or state.n_samples < FIRST_RECORDED:
+        return False
+    return state.n_samples % min(1 + state.n_samples // THINNING_SAMPLES, THINNEST) == 0
 
 
 @subroutine

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 MIXTURE, SINGLE, INDEPENDENT = 0, 1, 2
-NO_DENSITY = -1
 NONE = -1  # in place of a cluster or a component
 SCORE_BINS = 1024
 
@@ -22,6 +21,7 @@ AXES = ("capacity", "room", "rows", "densities", "bins")
 INTEGERS = (
     *AXES,
     "d",
+    "n_rows",  # of a covariance: d, or 1 if it is diagonal
     "n_cells",
     "n_components",
     "n_clustered",  # the components that belong to a cluster, which come first
@@ -37,7 +37,6 @@ INTEGERS = (
     "settled_at",  # the sample count at the last upkeep of any kind
     "adapts",  # whether half_life is "auto"
     "watched",  # a bit for each density that a detector reads
-    "n_observed",  # the values that are not missing in `sample`
 )
 FLOATS = (
     "half_life",  # infinite for none
@@ -52,6 +51,10 @@ FLOATS = (
     "cell_unit",
     "score_unit",
 )
+
+# About the sample at hand: how many of its values are not missing, and the answers for it.
+SCRATCH_INTEGERS = ("n_observed", "label")
+SCRATCH_FLOATS = ("remoteness", "score", "log_density")
 
 
 class Field(NamedTuple):
@@ -88,6 +91,7 @@ FIELDS = {
     "cell_component": Field(_CELL, np.int64),
     "cell_mass": Field(_CELL, np.float32),
     "cell_handicap": Field(_CELL, np.float32),
+    "cell_gate": Field(_CELL, np.float32),
     "cell_place": Field(_FEATURE + _CELL, np.float32),
     "feature_last": Field(_FEATURE),
     "feature_step": Field(_FEATURE),
@@ -130,20 +134,17 @@ FIELDS = {
 }
 
 # The block starts with a word for each number, and a word for each array's offset in bytes.
-WORDS = {name: index for index, name in enumerate((*INTEGERS, *FLOATS, *FIELDS))}
+IS_FLOAT = dict.fromkeys(INTEGERS + SCRATCH_INTEGERS, False) | dict.fromkeys(FLOATS + SCRATCH_FLOATS, True)
+WORDS = {name: index for index, name in enumerate((*IS_FLOAT, *FIELDS))}
+_LENGTH_WORDS = {name: [WORDS[axis] for axis in field.axes] for name, field in FIELDS.items()}
 CACHE_LINE = 64
 
 
 def _number(name: str) -> property:
-    index, words = WORDS[name], "_integers" if name in INTEGERS else "_floats"
-
-    def read(state: State) -> float:
-        return getattr(state, words)[index]
-
-    def write(state: State, value: float) -> None:
-        getattr(state, words)[index] = value
-
-    return property(read, write)
+    index = WORDS[name]
+    if IS_FLOAT[name]:
+        return property(lambda self: self._floats[index], lambda self, x: self._floats.__setitem__(index, x))
+    return property(lambda self: self._integers[index], lambda self, x: self._integers.__setitem__(index, x))
 
 
 class State:
@@ -173,12 +174,11 @@ class State:
         def __getattr__(self, name: str) -> Any: ...
         def __setattr__(self, name: str, value: Any) -> None: ...
 
-    @property
-    def n_rows(self) -> int:
-        return min(self.rows, self.d)
-
     def used(self, name: str) -> np.ndarray:
-        return getattr(self, name)[tuple([slice(getattr(self, axis)) for axis in FIELDS[name].axes])]
+        array, words, lengths = getattr(self, name), _LENGTH_WORDS[name], self._integers
+        if len(words) == 1 or (lengths[words[-1]] == self.room and words[-1] == WORDS["d"]):
+            return array[: lengths[words[0]]]
+        return array[tuple([slice(lengths[word]) for word in words])]
 
     def put(self, name: str, values: np.ndarray | float) -> None:
         """Fill the part in use. A matrix may be given flat or, if it is diagonal, as its diagonal."""
@@ -186,7 +186,7 @@ class State:
         target[...] = values.reshape(target.shape) if isinstance(values, np.ndarray) else values
 
     def numbers(self) -> dict[str, float]:
-        return {name: getattr(self, name) for name in (*INTEGERS, *FLOATS) if name != "n_observed"}
+        return {name: getattr(self, name) for name in (*INTEGERS, *FLOATS)}
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {name: self.used(name) for name, field in FIELDS.items() if not field.is_scratch}

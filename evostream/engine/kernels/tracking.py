@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from evostream.compiling import subroutine
+from evostream.compiling import inlined, subroutine
 from evostream.engine.kernels.cells import whiten_gap
 from evostream.engine.kernels.state import State
 
@@ -79,7 +79,7 @@ def follow(state: State, cluster: int) -> None:
     _translate(state, cluster)
 
 
-@subroutine
+@inlined
 def _translate(state: State, cluster: int) -> None:
     d, shift, owner = state.d, state.gap, state.cell_cluster
     for k in range(state.n_clustered):
