@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -72,7 +72,7 @@ class Job:
             from evostream.cli.workers import Workers, connected
 
         reading = Reading(self._options, self._known, self._strict)
-        with self._summarised():
+        with self._summarised(if_stopped="Stopped before every row was answered, so nothing was learned."):
             with connected(workers, scheduler) as client:
                 cluster = Workers(client, reading, not self._quiet, self._signals.waiting)
                 merged = cluster.learn(self._detector, routes)
@@ -117,12 +117,16 @@ class Job:
         return passage.skip
 
     @contextmanager
-    def _summarised(self) -> Iterator[None]:
-        """Around the work, which a signal may cut short. What was done is reported either way."""
+    def _summarised(self, if_stopped: str | None = None) -> Iterator[None]:
+        """Around the work, which a signal may cut short. `if_stopped` then replaces the summary."""
         tally = self._commentary.tally
         with watching_compiles(self._tell) as stopwatch:
-            with suppress(Stopped):
+            try:
                 yield
+            except Stopped:
+                if if_stopped:
+                    warn(if_stopped)
+                    return
             seconds = stopwatch.seconds
             self._commentary.finish()
             if tally.bad_rows and not tally.samples:

@@ -23,6 +23,8 @@ from evostream.files.errors import InputError, UsageError
 
 # Enough for a model to compress its cells and run a pass, which between them use the kernels.
 TRIAL_ROWS = 500
+# Ctrl-C reaches every process in the terminal. The command stops its workers, with no tracebacks from them.
+IGNORE_INTERRUPTS = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
 
 
 @contextmanager
@@ -39,6 +41,7 @@ def connected(workers: int | None, scheduler: str | None) -> Iterator[Client]:
                 dashboard_address=None,
                 # The scheduler serves its health even so, and warns if its usual port is taken.
                 scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+                preload=[IGNORE_INTERRUPTS],
                 # A task's error reaches the user once, as a message, and not also in a worker's log.
                 silence_logs=logging.CRITICAL,
             )

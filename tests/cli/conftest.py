@@ -28,24 +28,28 @@ def evostream(capfd):
     return run
 
 
-@pytest.fixture(scope="session")
-def environment(tmp_path_factory):
-    """For child processes, with buffered output as a user's have."""
-    variables = {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}
-    if variables.pop("PYTHONDONTWRITEBYTECODE", None):
-        # Or each child would spend seconds on compiling its imports.
-        variables.setdefault("PYTHONPYCACHEPREFIX", str(tmp_path_factory.mktemp("bytecode")))
-    return variables
+@pytest.fixture(scope="package", autouse=True)
+def _environment_of_children(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        # It would hide a missing flush.
+        patch.delenv("PYTHONUNBUFFERED", raising=False)
+        if sys.dont_write_bytecode:
+            # Or each child would spend seconds on compiling its imports.
+            patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+            patch.setenv(
+                "PYTHONPYCACHEPREFIX", sys.pycache_prefix or str(tmp_path_factory.mktemp("bytecode"))
+            )
+        yield
 
 
 @pytest.fixture
-def start(environment):
+def start():
     """Starts a command in a process of its own, with pipes."""
     processes = []
 
     def start(*arguments, stdout=subprocess.PIPE, **variables):
         command = [sys.executable, "-m", "evostream", *map(str, arguments)]
-        processes.append(Process(command, stdout, environment | variables))
+        processes.append(Process(command, stdout, os.environ | variables))
         return processes[-1]
 
     yield start

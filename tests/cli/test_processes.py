@@ -90,7 +90,7 @@ def test_a_quiet_pipe_does_not_hold_back_a_save():
     assert saves == [1, 2]
 
 
-def test_a_terminal_gets_a_progress_bar_and_rows_as_text(environment):
+def test_a_terminal_gets_a_progress_bar_and_rows_as_text():
     Path("in.csv").write_text("note,x\n\x1b]0;title\x07,1\n")
     Path("a.toml").write_text('[data]\nfile = "in.csv"')
     script = """
@@ -99,7 +99,7 @@ app(["replay", "a.toml"], standalone_mode=False)
 app(["run", "in.csv"])
 """
     ours, theirs = os.openpty()
-    variables = environment | {"TERM": "xterm"}
+    variables = os.environ | {"TERM": "xterm"}
     with subprocess.Popen([sys.executable, "-c", script], stdout=theirs, stderr=theirs, env=variables):
         os.close(theirs)
         screen = b""

@@ -17,14 +17,10 @@ PARTS = [points(100, seed, centres=(0, 50 * seed)) for seed in (1, 2, 3)]
 
 
 @pytest.fixture(scope="module")
-def scheduler(environment):
+def scheduler():
     """The address of a cluster as --workers starts it, whose worker has a working folder of its own."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
-        for name, value in environment.items():
-            patch.setenv(name, value)
-        with connected(1, None) as client:
-            yield client.scheduler.address
+    with connected(1, None) as client:
+        yield client.scheduler.address
 
 
 @pytest.fixture(autouse=True)

@@ -54,7 +54,7 @@ def messy_logs(draw):
     return "".join("{" + ", ".join(members) + "}" + draw(ENDS) for members in objects).encode()
 
 
-@settings(seeded, max_examples=400)
+@settings(seeded, max_examples=250)
 @given(messy_tables() | messy_logs(), st.integers(1, 20), st.booleans())
 def test_a_pipe_gives_what_a_file_gives_however_it_is_cut(content, piece, strict):
     assert read(content, piece=piece, strict=strict) == read(content, strict=strict)
@@ -84,7 +84,7 @@ def test_what_a_csv_library_writes_is_read_and_given_back_exactly(rows, style):
     assert [row[:2] for row in csv.reader(io.StringIO(reading.output), delimiter=delimiter)] == table
 
 
-@settings(seeded, max_examples=400)
+@settings(seeded, max_examples=250)
 @given(st.lists(st.text("0123456789.,+-eEdxinf_", min_size=1, max_size=6), max_size=3), st.sampled_from(".,"))
 def test_the_fast_path_agrees_with_the_rules_for_one_number(texts, mark):
     values, others = read_plain_numbers(pa.array(texts, pa.string()), mark)

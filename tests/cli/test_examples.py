@@ -1,0 +1,61 @@
+"""The shell examples of the README and the docs, in order, in a copy of the sample files."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+import typer
+
+from evostream.cli import app
+from evostream.files.config import ClustererSection, DataSection, DetectorSection
+from evostream.generators import GENERATORS
+from tests.cli.support import ROOT
+
+SHELL_SYNTAX = re.compile(r"[|<>*$&;]")
+
+
+def commands_in(page):
+    blocks = re.findall(r"^```sh\n(.*?)^```", (ROOT / page).read_text(encoding="utf-8"), re.M | re.S)
+    commands = "".join(blocks).replace("\\\n", "").splitlines()
+    if page == "README.md":  # whose other lines install and test
+        commands = [command for command in commands if command.startswith("evostream ")]
+    # An example's scheduler is somebody else's machine.
+    return [command for command in commands if command.strip() and "--scheduler" not in command]
+
+
+@pytest.mark.skipif(shutil.which("bash") is None, reason="needs bash")
+@pytest.mark.parametrize("page", ["README.md", "docs/command-line.md", "docs/files.md", "docs/configs.md"])
+def test_the_examples_run(evostream, page):
+    if not (commands := commands_in(page)):
+        pytest.skip(f"{page} has no shell examples")
+    for folder in ("configs", "datasets"):
+        shutil.copytree(ROOT / folder, folder)
+    for command in commands:
+        if command.startswith("evostream ") and not SHELL_SYNTAX.search(command):
+            evostream(*shlex.split(command, comments=True)[1:])
+        else:
+            script = f'evostream() {{ {shlex.quote(sys.executable)} -m evostream "$@"; }}\n{command}'
+            subprocess.run(["bash", "-o", "pipefail", "-c", script], check=True)
+
+
+def test_the_configs_in_the_docs_replay(evostream):
+    shutil.copytree(ROOT / "datasets", "datasets")
+    configs = re.findall(r"^```toml\n(.*?)^```", (ROOT / "docs/configs.md").read_text("utf-8"), re.M | re.S)
+    assert configs
+    for config in configs:
+        with open("example.toml", "w") as file:
+            file.write(config)
+        evostream("replay", "example.toml")
+
+
+def test_every_option_and_key_is_documented():
+    manual = "".join((ROOT / "docs" / page).read_text("utf-8") for page in ("command-line.md", "files.md"))
+    for command in typer.main.get_command(app).commands.values():
+        flags = [flag for option in command.params for flag in option.opts if flag.startswith("--")]
+        assert [flag for flag in flags if not re.search(rf"{flag}(?![\w-])", manual)] == []
+    page = (ROOT / "docs/configs.md").read_text("utf-8")
+    for section in (DataSection, ClustererSection, DetectorSection, *GENERATORS.values()):
+        assert [key for key in section.model_fields if f"`{key}`" not in page] == []
