@@ -103,7 +103,7 @@ class Job:
         has_one_input = len(routes) == len(routes[0].origins) == 1
         passage = Passage(
             self._options,
-            Answerer(detector, self._page and self._page.log, has_one_input),
+            Answerer(detector, self._page.log if self._page else None, has_one_input),
             self._commentary,
             known=self._known,
             strict=self._strict,

@@ -7,7 +7,7 @@ import stat
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, TextIO
 
 from evostream.files.errors import UsageError
 from evostream.files.folders import find_files, is_many
@@ -37,7 +37,7 @@ def plan_routes(sources: Sequence[Path], output_text: str) -> list[Route]:
             raise UsageError("Standard input cannot be mixed with files. Give - alone.")
         if is_folder:
             raise UsageError(f"{output_text} is a folder. Give --output the name of a file.")
-        return [_single_route([sys.stdin.buffer], output)]
+        return [_single_route([_bytes_of(sys.stdin, "input")], output)]
     files = find_files(sources)
     for folder in filter(Path.is_dir, sources):
         if output != STANDARD_STREAM and output.resolve().is_relative_to(folder.resolve()):
@@ -55,9 +55,15 @@ def plan_routes(sources: Sequence[Path], output_text: str) -> list[Route]:
 
 def _single_route(origins: Sequence[Place], output: Path) -> Route:
     if output == STANDARD_STREAM:
-        return Route(origins, sys.stdout.buffer)
+        return Route(origins, _bytes_of(sys.stdout, "output"))
     require_writable(output, "--output")
     return Route(origins, output)
+
+
+def _bytes_of(stream: TextIO | None, direction: str) -> IO[bytes]:
+    if stream is None:
+        raise UsageError(f"Standard {direction} is closed. Name a file in its place.")
+    return stream.buffer
 
 
 def require_writable(path: Path, flag: str) -> None:

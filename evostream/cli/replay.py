@@ -30,7 +30,7 @@ def replay(config: Path, as_json: bool, strict: bool, report: Path | None) -> No
     detector = new_detector(settings)
     refuse_overwriting([report], [config, settings.file])
     page = Page(report, "--report", config.name) if report else None
-    answer = Answerer(detector, page and page.log, has_one_input=True)
+    answer = Answerer(detector, page.log if page else None, has_one_input=True)
     metrics = Metrics()
     with open_source(settings) as (table, options), watching_compiles(tell) as stopwatch:
         reader = SampleReader(table, options, strict=strict, notify=warn)

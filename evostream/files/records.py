@@ -17,6 +17,9 @@ MAX_KEYS = 100_000
 # The key under which a line that is no JSON object is kept.
 UNREADABLE = "unreadable"
 
+# Turning numbers into floats and back into text would take most of the time spent on a line.
+_NUMBERS_AS_TEXT = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
+
 
 class Record(NamedTuple):
     line: int
@@ -28,7 +31,7 @@ class Record(NamedTuple):
 
 def as_text(value: object) -> str | None:
     """A value as the text of a cell."""
-    if isinstance(value, bool | list | dict):
+    if isinstance(value, (bool, list, dict)):
         return json.dumps(value, ensure_ascii=False, default=str)
     return None if value is None else str(value)
 
@@ -41,7 +44,9 @@ def flattened(values: Mapping[Any, Any], prefix: str = "") -> dict[str, str | No
     """
     cells: dict[str, str | None] = {}
     for key, value in values.items():
-        if isinstance(value, dict) and value:
+        if type(value) is str:
+            cells[f"{prefix}{key}"] = value
+        elif isinstance(value, dict) and value:
             cells |= flattened(value, f"{prefix}{key}.")
         else:
             cells[f"{prefix}{key}"] = as_text(value)
@@ -110,7 +115,8 @@ def _json_cells(text: str) -> dict[str, str | None]:
     if r"\u" in text:
         # JSON can spell half a character, which Arrow cannot hold.
         text = json.dumps(json.loads(text), ensure_ascii=False).encode(errors="replace").decode()
-    values = json.loads(text)
+    # A list is written out again as JSON, in which its numbers must still be numbers.
+    values = json.loads(text) if "[" in text else _NUMBERS_AS_TEXT.decode(text)
     if not isinstance(values, dict):
         raise ValueError("it does not start with a brace")
     return flattened(values)

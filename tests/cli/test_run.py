@@ -157,6 +157,13 @@ def test_bad_input_is_status_1(evostream, content, message):
     assert message in evostream("run", "other.csv", status=1).err
 
 
+@pytest.mark.parametrize(("stream", "source"), [("stdin", "-"), ("stdout", "in.csv")])
+def test_a_closed_standard_stream_is_bad_usage(evostream, monkeypatch, stream, source):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, stream, None)
+        assert "is closed" in evostream("run", source, status=2).err
+
+
 def test_a_run_in_two_parts_gives_what_one_gives(evostream):
     whole = answers(evostream("run", "in.csv").out)
     first = evostream("run", write_table("a.csv", VALUES[:70]), "--model", "m.evo")

@@ -82,6 +82,13 @@ def test_a_line_that_is_no_object_is_kept(line):
     assert kept == {"unreadable": line, "cluster": None, "score": None, "anomaly": None}
 
 
+def test_json_numbers_keep_their_digits_in_csv_and_lists_stay_lists(tmp_path):
+    read('{"a": 1.50, "b": 1E2}\n{"a": 2, "b": 3}\n', target=tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text().splitlines()[1].startswith("1.50,1E2,")
+    read('{"a": 1, "b": [2]}\n', target=tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text().splitlines()[1].startswith("1,[2],")
+
+
 def test_a_log_may_start_with_half_a_line():
     assert read('": 1}\n{"a": 2}\n', name="log.jsonl").rows == [None, {"a": 2}]
     assert read('": 1}\n{"a": 2}\n', format="jsonl").rows == [None, {"a": 2}]
