@@ -20,16 +20,20 @@ EDGES_PER_GAUSSIAN, EARLY_EDGES_PER_GAUSSIAN = 0.4, 1.0
 EARLY_MULTIPLE, EARLY_MARGIN = 3.0, 24
 # Edges that lose more than this many components are worth come last, and fewer at a time, so that the
 # rounds pass near the best number of components.
-COSTLY_EDGE, COSTLY_EDGES_PER_GAUSSIAN = 3.0, 0.1
+COSTLY_EDGE, COSTLY_EDGES_PER_GAUSSIAN = 2.0, 0.1
+# Even so, a round merges this share of the Gaussians in excess of that multiple of the last pass's.
+SURPLUS_TAKEN, NEAR_MULTIPLE = 0.5, 1.3
 # Cells may change component, and a round may be chosen, once there are this few components for each cell.
 COARSE_ENOUGH = 0.45
 # A covariance leans on the typical one by this many samples, plus one for each of its rows.
 PRIOR_SAMPLES = 4.0
+# The prior fades once a component has this many times as many samples, or a long thin one could never
+# be as thin as its pieces.
+ENOUGH_SAMPLES = 10.0
 # The typical covariance is half a sphere, so that it never rules a direction out.
 PRIOR_ROUNDNESS = 0.5
-# A mean and a weight cost this many nats times ln n each. BIC has 0.5; cells, which are cut to fit the
-# samples, flatter a fine mixture a little.
-LOCATION_COST = 0.65
+# A mean and a weight cost this many nats times ln n each. as in BIC.
+LOCATION_COST = 0.5
 # The last pass's components stay unless others are better by this share of a component's cost.
 INCUMBENCY = 0.5
 # EM polishes the chosen components for this many steps, or until one gains under that share of a
@@ -119,30 +123,25 @@ def _merge_in_rounds(
             best, falls = (fit, 0) if best is None or fit.value > best.value else (best, falls + 1)
             if fit.value < best.value - HOPELESS * cost or falls >= MOST_FALLS:
                 return best, mixture
-            if (fit.best != mixture.groups).any():
-                names = neighbours.renumbering(np.bincount(fit.best, minlength=mixture.size) > 0)
-                names = names if names.max() + 1 >= fewest else None
-                mixture = mixture if names is None else pool_groups(cloud, names[fit.best])
+            names = neighbours.renumbering(np.bincount(fit.best, minlength=mixture.size) > 0)
+            names = names if names.max() + 1 >= fewest else None
+            if names is not None:
+                mixture = _renamed(cloud, names, fit.best, near[mixture.groups], fit.shares)
         edges = rule.edges(mixture, neighbours.pairs_of(near, names)) if mixture.size > fewest else None
         if edges is None or not len(edges.loss):
             is_coarse = mixture.size <= max(COARSE_ENOUGH * c, 1)
             return best or (_fit(cloud, mixture) if is_coarse else None), mixture
         most = int((EARLY_EDGES_PER_GAUSSIAN if is_early else EDGES_PER_GAUSSIAN) * mixture.size)
-        cheap = np.count_nonzero(_net_loss(mixture, edges) < COSTLY_EDGE * cost)
+        surplus = int(SURPLUS_TAKEN * (mixture.size - NEAR_MULTIPLE * expected))
+        cheap = max(np.count_nonzero(edges.loss < COSTLY_EDGE * cost), surplus)
         count = max(min(cheap, most), int(COSTLY_EDGES_PER_GAUSSIAN * mixture.size), 1)
         mixture = merge_cheapest(cloud, mixture, edges, min(count, mixture.size - fewest))
-
-
-def _net_loss(mixture: Mixture, edges: Edges) -> np.ndarray:
-    """The loss, less what it cost to say which of the two each sample is in. Halves of one blob lose none."""
-    p, q = mixture.weights[edges.first], mixture.weights[edges.second]
-    return edges.loss - 2 * (p * np.log1p(q / p) + q * np.log1p(p / q))
 
 
 def merge_cheapest(cloud: Cloud, mixture: Mixture, edges: Edges, count: int) -> Mixture:
     taken = edges.loss.argsort(kind="stable")[:count]
     cliques = group_by_cliques(mixture.size, edges.first[taken], edges.second[taken], edges.loss[taken])
-    return pool_groups(cloud, cliques[mixture.groups])
+    return _renamed(cloud, cliques, mixture.groups, mixture.owners, mixture.shares)
 
 
 def pool_groups(cloud: Cloud, groups: np.ndarray) -> Mixture:
@@ -155,7 +154,17 @@ def _pool(cloud: Cloud, groups: np.ndarray, owners: np.ndarray, shares: np.ndarr
     cells = cloud.weights, cloud.places, matrices.flat(cloud.scatters)
     fitting.pool_shares(*cells, owners, shares, weights, means, scatters, np.empty(d))
     covariances, strength, floor = np.empty((k, rows * d)), PRIOR_SAMPLES + rows, cloud.floor.ravel()
-    fitting.shrink(weights, scatters, floor, d, strength, PRIOR_ROUNDNESS, np.zeros(rows * d), covariances)
+    fitting.shrink(
+        weights,
+        scatters,
+        floor,
+        d,
+        strength,
+        ENOUGH_SAMPLES * strength,
+        PRIOR_ROUNDNESS,
+        np.zeros(rows * d),
+        covariances,
+    )
     return Mixture(weights, means, covariances.reshape(k, rows, d), groups, owners, shares)
 
 
@@ -190,9 +199,19 @@ def _refit(cloud: Cloud, fit: Fit) -> Fit:
 def _without_unused(cloud: Cloud, mixture: Mixture) -> Mixture:
     """Drop the components that are no cell's best."""
     names = neighbours.renumbering(np.bincount(mixture.groups, minlength=mixture.size) > 0)
-    if names.min() >= 0:
-        return mixture
-    owners = names[mixture.owners]
-    shares = mixture.shares * (owners >= 0)
-    shares /= shares.sum(axis=1, keepdims=True)
-    return _pool(cloud, names[mixture.groups], np.maximum(owners, 0), shares, names.max() + 1)
+    return (
+        mixture
+        if names.min() >= 0
+        else _renamed(cloud, names, mixture.groups, mixture.owners, mixture.shares)
+    )
+
+
+def _renamed(
+    cloud: Cloud, names: np.ndarray, groups: np.ndarray, owners: np.ndarray, shares: np.ndarray
+) -> Mixture:
+    """Pool the cells under new names for their owners. Owners that share a name merge, and -1 is dropped."""
+    owners = names[owners]
+    if names.min() < 0:
+        shares = shares * (owners >= 0)
+        owners, shares = np.maximum(owners, 0), shares / shares.sum(axis=1, keepdims=True)
+    return _pool(cloud, names[groups], owners, shares, names.max() + 1)

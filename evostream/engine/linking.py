@@ -26,9 +26,9 @@ WINDOWS = np.array([0.2, 0.08])
 # A valley holds less than this share of what its lower bank does, and is that many standard errors deep.
 # A sparse curve has chance gaps just where the components end, so there it takes more.
 VALLEY_DEPTH = 0.75
-VALLEY_ERRORS, VALLEY_ERRORS_ALONG = 1.6, 2.6
+VALLEY_ERRORS, VALLEY_ERRORS_ALONG = 1.8, 3.2
 # The last pass's verdict on a pair stands unless the evidence is this many times stronger, or weaker.
-INERTIA = 1.25
+INERTIA = 1.15
 # Two groups stay apart if both peaks are this many times denser than the pass between them.
 PROMINENCE = 4.0
 
@@ -76,7 +76,9 @@ def _find_links(
     squares = matrices.outer(direction, direction, rows)
     gap = 1 / (np.sqrt((own * squares).sum(axis=(2, 3))).sum(axis=0) + 1e-12)
     along = (own * matrices.outer(shift, shift, rows)).sum(axis=(2, 3)) / matrices.diagonal(own).sum(axis=2)
-    along = along.min(axis=0) / ((shift**2).sum(axis=1) + 1e-12)
+    along /= (shift**2).sum(axis=1) + 1e-12
+    d = shift.shape[1]
+    slenderness = np.maximum(d * along.mean(axis=0) - 1, 0.0) / max(d - 1, 1)
 
     log_dets = 2 * (np.log(mixture.weights) - log_peaks)
     bhattacharyya = distance / 4 + matrices.log_det(both / 2) / 2 - (log_dets[p] + log_dets[q]) / 4
@@ -87,9 +89,9 @@ def _find_links(
     inertia = np.where(is_known, np.where(earlier[p] == earlier[q], INERTIA, 1 / INERTIA), 1.0)
 
     depth, errors = _valleys(cloud, mixture, pairs, direction, squares)
-    joins = (gap < WIDEST_GAP) & (errors < inertia * (VALLEY_ERRORS + VALLEY_ERRORS_ALONG * along))
+    joins = (gap < WIDEST_GAP) & (errors < inertia * (VALLEY_ERRORS + VALLEY_ERRORS_ALONG * slenderness))
     joins &= (gap > CROSSING_GAP) | (overlap < CROSSING_OVERLAP)
-    joins &= (gap < NESTED_GAP) | (bhattacharyya < ALIKE + ALIKE_ALONG * along)
+    joins &= (gap < NESTED_GAP) | (bhattacharyya < ALIKE + ALIKE_ALONG * along.min(axis=0))
     log_saddle = np.minimum(log_peaks[p], log_peaks[q]) + np.log(depth)
     return Links(p[joins], q[joins], log_saddle[joins])
 

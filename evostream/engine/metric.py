@@ -20,6 +20,8 @@ WIDEST_CELL = 4.0
 # deviations. So one faulty reading cannot make a feature count for nothing.
 SPIKE_DEVIATIONS = 5.0
 SPIKE_ROUNDS = 6
+# No component is thinner than this share of a cell's variance, so collinear features favour none.
+THINNEST = 0.01
 # A constant feature has no scale. This share of its value stands in, so that any change stands out.
 CONSTANT_SCALE = 1e-4
 # Rounding leaves a constant feature a deviation of this share of its value, at most.
@@ -133,6 +135,6 @@ class Cloud(NamedTuple):
 def whiten(cells: Cells, metric: Metric, scales: Scales) -> Cloud:
     floor = matrices.from_diagonal(np.where(scales.varies, scales.floor, scales.scale**2), cells.rows)
     scatters = matrices.transformed(metric.whitener, cells.scatter)
-    return Cloud(
-        cells.weight, metric.places(cells.mean), scatters, matrices.transformed(metric.whitener, floor)
-    )
+    floor = matrices.transformed(metric.whitener, floor)
+    floor += matrices.from_diagonal(np.full(len(scales.scale), THINNEST), cells.rows)
+    return Cloud(cells.weight, metric.places(cells.mean), scatters, floor)

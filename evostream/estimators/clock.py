@@ -5,9 +5,12 @@ from __future__ import annotations
 import math
 import numbers
 from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
+
+from evostream.estimators.tables import unmasked
 
 # What a stream is stamped with. It is undecided until the first sample.
 UNSTAMPED, NUMBERS, DATES = "no stamps", "numbers", "datetimes"
@@ -16,18 +19,28 @@ LIGHTEST, HEAVIEST = 1e-30, 1e30
 _EPOCH = np.datetime64(0, "us")
 
 
+def _as_double(value: Any) -> float | None:
+    """None for what is no number. NumPy's durations pass for integers, but in no fixed unit."""
+    if not isinstance(value, (float, numbers.Real, np.bool_, Decimal)) or isinstance(value, np.timedelta64):
+        return None
+    try:
+        return float(value)
+    except OverflowError:
+        return math.inf
+
+
 def read_stamp(t: Any) -> tuple[str, float]:
     """The kind of a stamp, and its time: seconds if it is a datetime, NaN if there is none."""
     if t is None:
         return UNSTAMPED, math.nan
     if isinstance(t, date | np.datetime64):
         kind, time = DATES, math.nan if t != t else _seconds(t)
-    elif isinstance(t, float | numbers.Real) and not isinstance(t, np.timedelta64):
-        kind, time = NUMBERS, float(t)
+    elif (number := _as_double(t)) is not None:
+        kind, time = NUMBERS, number
     else:
         raise TypeError(f"A time stamp must be a number or a datetime, not {t!r:.60}. Parse it first.")
     if not math.isfinite(time):
-        raise ValueError(f"A time stamp must be a finite time, not {t!r}. Give one, or skip the sample.")
+        raise ValueError(f"A time stamp must be a finite time, not {t!r:.60}. Give one, or skip the sample.")
     return kind, time
 
 
@@ -47,7 +60,7 @@ def read_stamps(t: Any, n: int) -> tuple[str, np.ndarray]:
     elif stamps.dtype.kind in "fiu":
         kind, times = NUMBERS, stamps.astype(float)
     else:
-        read = [read_stamp(stamp) for stamp in stamps.tolist()]
+        read = [read_stamp(stamp) for stamp in stamps]
         kinds = sorted({kind for kind, _ in read} - {UNSTAMPED}) or [NUMBERS]
         if len(kinds) > 1:
             raise ValueError("The time stamps mix numbers and datetimes. Give all as one or the other.")
@@ -74,11 +87,12 @@ def require_same_clock(earlier: str | None, kind: str, half_life: object, time_k
 
 
 def read_weight(w: Any) -> float:
-    if not isinstance(w, float | numbers.Real):
+    weight = _as_double(w)
+    if weight is None:
         raise TypeError(f"The weight w must be a number, not {w!r:.60}.")
-    if not (w == 0 or LIGHTEST <= w <= HEAVIEST):
-        raise ValueError(f"The weight w must be 0 or between {LIGHTEST:g} and {HEAVIEST:g}, not {w!r}.")
-    return float(w)
+    if not (weight == 0 or LIGHTEST <= weight <= HEAVIEST):
+        raise ValueError(f"The weight w must be 0 or between {LIGHTEST:g} and {HEAVIEST:g}, not {w!r:.60}.")
+    return weight
 
 
 def read_weights(w: Any, n: int) -> np.ndarray:
@@ -86,7 +100,7 @@ def read_weights(w: Any, n: int) -> np.ndarray:
         return np.ones(n)
     weights = _one_for_each_row("w", w, n)
     if weights.dtype.kind not in "fiub":
-        return np.array([read_weight(weight) for weight in weights.tolist()], float)
+        return np.array([read_weight(weight) for weight in weights], float)
     weights = weights.astype(float)
     is_valid = (weights == 0) | ((weights >= LIGHTEST) & (weights <= HEAVIEST))
     if not is_valid.all():
@@ -98,9 +112,11 @@ def read_weights(w: Any, n: int) -> np.ndarray:
 
 
 def _one_for_each_row(name: str, values: Any, n: int) -> np.ndarray:
-    array = np.asarray(values)
+    wanted = f"{name} must be one value, or one for each of the {n} rows"
+    try:
+        array = unmasked(values)
+    except ValueError:
+        raise ValueError(f"{wanted}, not nested lists.") from None
     if array.shape not in ((), (n,)):
-        raise ValueError(
-            f"{name} must be one value, or one for each of the {n} rows, not shape {array.shape}."
-        )
+        raise ValueError(f"{wanted}, not shape {array.shape}.")
     return np.broadcast_to(array, n)

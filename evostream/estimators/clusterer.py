@@ -107,18 +107,12 @@ class EvolvingGaussianClusterer(base.Clusterer):
         learner = self._learner
         features = learner.features
         # The usual call is written out here, as each further Python call would add a tenth to its time.
-        if (
-            t is None
-            and w == 1.0
-            and type(x) is dict
-            and len(x) == features.width
-            and learner.clock == UNSTAMPED
-        ):
+        if t is None and type(x) is dict and len(x) == features.width and learner.clock == UNSTAMPED:
             try:
-                packed = features.pack(*features.values(x))
+                packed = features.pack(*features.values(x)) if w == 1.0 else None
             except NOT_PLAIN:
-                pass
-            else:
+                packed = None
+            if packed:
                 outcome = calls.learn_one(learner.engine.state.address, packed, 1.0, _NO_STAMP)
                 if not outcome:
                     return

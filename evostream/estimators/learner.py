@@ -17,7 +17,7 @@ from evostream.estimators.features import Features, Sample, numbers_in
 from evostream.estimators.tables import Table, read_table
 
 # What packing a dict raises if it is not simply numbers under the known keys.
-NOT_PLAIN = (KeyError, struct.error, OverflowError, TypeError)
+NOT_PLAIN = (KeyError, struct.error, OverflowError, TypeError, ValueError)
 
 
 class Learner:
@@ -60,7 +60,8 @@ class Learner:
         return read_table(X, self.features.names, self.time_key)
 
     def answer_rows(self, table: Table, **questions: Any) -> Answers:
-        return self.engine.run(self.features.rows(table.names, table.values, self.absent), **questions)
+        absent = self.absent if table.names else math.nan
+        return self.engine.run(self.features.rows(table.names, table.values, absent), **questions)
 
     def learn_rows(self, table: Table, w: Any, t: Any, **questions: Any) -> Answers:
         """Answer each row in turn, and then learn it."""

@@ -34,6 +34,12 @@ def summarise(learner: Learner) -> tuple[dict[int, Cluster], Cluster | None]:
     )
     observed = np.where(groups.observed > 0, groups.observed, np.nan)[:, order]
     means = np.where(groups.observed > 0, groups.mean, np.nan)[:, order]
+    # After a long gap in time a cluster's weight can be exactly 0 before a pass removes it. It stays
+    # where it was last seen, for which the state has 0 in place of a missing value.
+    faded = np.flatnonzero(groups.weight[:-1] == 0)
+    last_seen = state.used("cluster_centre")[faded][:, order]
+    means[faded] = np.where(last_seen != 0, last_seen, np.nan)
+    observed[faded] = np.where(last_seen != 0, 1.0, np.nan)
     # Weights that come to one sample or less leave no degree of freedom, so they divide as they are.
     root = 1 / np.sqrt(np.where(observed > 1 + 1e-9, observed - 1, observed))
     if learner.engine.settings.is_diagonal(state.d):

@@ -61,12 +61,20 @@ def read_table(X: Any, known: tuple[Hashable, ...], time_key: Hashable | None) -
     return table
 
 
+def unmasked(values: Any) -> np.ndarray:
+    """As an array. `np.asarray` alone would bring back whatever lies under a mask."""
+    if not isinstance(values, np.ma.MaskedArray):
+        return np.asarray(values)
+    if values.dtype.kind in "fiub":
+        return values.astype(float).filled(np.nan)
+    blank = np.array("NaT", values.dtype) if values.dtype.kind in "mM" else np.array(None)
+    return np.where(np.ma.getmaskarray(values), blank, values.data)
+
+
 def _read_array(X: Any, known: tuple[Hashable, ...], time_key: Hashable | None) -> Table:
     given = X.values if isinstance(X, Columns) else X
-    if np.ma.isMaskedArray(given):
-        given = given.astype(float).filled(np.nan)
     try:
-        array = np.asarray(given)
+        array = unmasked(given)
     except ValueError:
         raise ValueError("The rows of X differ in length. Fill the short ones with NaN.") from None
     if array.shape == (0,):
@@ -83,13 +91,13 @@ def _read_array(X: Any, known: tuple[Hashable, ...], time_key: Hashable | None) 
         raise ValueError(
             f"Each of the {array.shape[1]} columns needs a name of its own, but there is {found}."
         )
-    if array.dtype.kind not in "fiub":
+    if array.dtype.kind not in "fiub" and not isinstance(given, np.ndarray):
         array = np.asarray(given, object)  # or one text would have made text of all
     stamps = None
     if time_key is not None and time_key in names:
         at = names.index(time_key)
         stamps, array, names = array[:, at], np.delete(array, at, axis=1), names[:at] + names[at + 1 :]
-    if array.dtype == object:
+    if array.dtype.kind not in "fiub":
         numbers = [[as_number(*entry) for entry in zip(names, row, strict=True)] for row in array]
         array = np.array(numbers, float).reshape(array.shape)
     return Table(names, array.astype(np.float64, copy=False), stamps, None)

@@ -24,12 +24,14 @@ def shrink(
     floor: np.ndarray,
     d: int,
     strength: float,
+    enough: float,
     roundness: float,
     prior: np.ndarray,
     covariances: np.ndarray,
 ) -> None:
     """Covariances that are drawn toward the typical one by `strength` samples, plus the floor.
 
+    The pull fades once a component has `enough` weight.
     The typical one is a weighted mean in which no component counts as wider than the mean log width
     allows, mixed with a sphere by `roundness`. `prior` is zeroed scratch.
     """
@@ -53,13 +55,14 @@ def shrink(
         prior[j * stride] += (1 + min(k, total)) / (total + 1)
         trace += prior[j * stride]
     for entry in range(entries):
-        prior[entry] *= strength * (1 - roundness)
+        prior[entry] *= 1 - roundness
     for j in range(d):
-        prior[j * stride] += strength * roundness * trace / d
+        prior[j * stride] += roundness * trace / d
     for part in range(k):
-        scale, trace = 1 / (weights[part] + strength), 0.0
+        lean, trace = strength / (1 + (weights[part] / enough) ** 2), 0.0
+        scale = 1 / (weights[part] + lean)
         for entry in range(entries):
-            covariances[part, entry] = (scatters[part, entry] + prior[entry]) * scale + floor[entry]
+            covariances[part, entry] = (scatters[part, entry] + lean * prior[entry]) * scale + floor[entry]
         for j in range(d):
             trace += covariances[part, j * stride]
         for j in range(d):
