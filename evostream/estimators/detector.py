@@ -137,11 +137,13 @@ class MultivariateGaussianAnomaly(base.AnomalyDetector):
 
     def log_density_one(self, x: Sample, t: Any = None) -> float:
         """The natural logarithm of the density at the sample, over the features that it has."""
+        self._note_calls(1)
         learner = self.clusterer._learner
         return explanation.log_density(learner.engine.state, learner.row(x), self._density)
 
     def explain_one(self, x: Sample, t: Any = None) -> dict[Hashable, float]:
         """Each feature's share of the sample's anomaly, the largest first. Missing ones are left out."""
+        self._note_calls(1)
         learner = self.clusterer._learner
         row = learner.row(x)
         shares = explanation.feature_shares(learner.engine.state, row, self._density).tolist()
@@ -159,6 +161,7 @@ class MultivariateGaussianAnomaly(base.AnomalyDetector):
             answers = learner.learn_rows(table, w, t, **questions)
         else:
             clock.read_weights(w, len(table.values))
+            clock.read_stamps(t, len(table.values))
             self._note_calls(len(table.values))
             answers = learner.answer_rows(table, **questions)
         return Processed(*map(table.answer, Processed._fields, answers))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import math
 import os
@@ -80,11 +81,12 @@ def write(
 
 
 def _require_replaceable(path: Path) -> None:
+    # Only making the model tells whether a file is sound, and the models import this module.
+    from evostream.estimators.loading import load
+
     if path.exists() and not (path.is_file() and path.stat().st_size == 0):
         try:
-            with opened(path) as (_, archive):
-                if archive.testzip():
-                    raise ValueError("a checksum is wrong")
+            load(path)
         except ModelFileError as error:
             raise ModelFileError(
                 f"{error} It was not overwritten: move it, or save to another path."
@@ -101,7 +103,7 @@ def opened(path: Pathlike) -> Iterator[tuple[dict[str, Any], zipfile.ZipFile]]:
         try:
             with zipfile.ZipFile(file) as archive:
                 header = json.loads(archive.read(HEADER))
-                is_ours = header["format"] == FORMAT
+                is_ours = isinstance(header, dict) and header.get("format") == FORMAT
                 if not is_ours:
                     raise foreign
                 if header["version"] > VERSION:
@@ -125,10 +127,8 @@ def restore(learner: Learner, header: dict[str, Any], archive: zipfile.ZipFile) 
     """Give a new learner, made with the header's arguments, all that the saved one had learned."""
 
     def read_array(name: str) -> np.ndarray:
-        with archive.open(name + ".npy") as member:
-            array = np.lib.format.read_array(member, allow_pickle=False)
-            member.read()  # the checksum is tested at the end
-            return array
+        # Read whole, so that the checksum is tested before NumPy believes the array's own header.
+        return np.lib.format.read_array(io.BytesIO(archive.read(name + ".npy")), allow_pickle=False)
 
     engine, names = learner.engine, tuple(map(_decoded, header["features"]))
     engine.state = restore_state(arguments_in(header, "numbers"), read_array, engine.settings)

@@ -30,6 +30,11 @@ def merged(sites: Sequence[Learner]) -> Learner:
     features = Features().extended(name for site in sites for name in site.features.names)
     d = len(features.names)
     require_room(d, settings)
+    if sites[0].time_key is not None and sites[0].time_key in features.slots:
+        raise ValueError(
+            f"{sites[0].time_key!r} is the first model's time_key, but a feature of another. "
+            "Give every site the same time_key."
+        )
     if len({site.engine.settings.is_diagonal(d) for site in sites}) > 1:
         raise ValueError(
             "Models with full and with diagonal covariance cannot be merged. Give every site the same covariance."

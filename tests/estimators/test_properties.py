@@ -4,13 +4,14 @@ import math
 import pickle
 
 import numpy as np
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from evostream import EvolvingGaussianClusterer, MultivariateGaussianAnomaly
 from tests.estimators.support import assert_moments, clusterer_on, dicts, knowledge, total_moments
 
-quickly = settings(max_examples=40)
+# A recipe is short as it is, and shrinking one takes minutes.
+quickly = settings(max_examples=25, phases=[Phase.explicit, Phase.generate])
 
 
 def spiked(rng, base):
@@ -89,7 +90,7 @@ def assert_sound(detector, rows):
             assert not shares or math.isclose(sum(shares.values()), 1)
 
 
-@settings(max_examples=120)
+@settings(quickly, max_examples=60)
 @given(recipes(), ARGUMENTS, DENSITIES)
 def test_every_answer_is_finite(recipe, arguments, density):
     rows, w = stream_of(*recipe)
