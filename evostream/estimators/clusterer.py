@@ -102,6 +102,15 @@ class EvolvingGaussianClusterer(base.Clusterer):
         self.device = device
         self._learner = Learner(arguments.settings_of(self), half_life, time_key)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # The engine would not notice, and the saved arguments would no longer fit the saved state.
+        if hasattr(self, "_learner") and name in self._get_params():
+            raise AttributeError(
+                f"{name} is fixed when the model is made. For a model with another, "
+                f"use model.clone({{{name!r}: ...}}, include_attributes=True)."
+            )
+        super().__setattr__(name, value)
+
     def learn_one(self, x: Sample, w: float = 1.0, t: Any = None) -> None:
         """Learn a sample, as `w` repeats of it, at time `t`. None, NaN and absent keys are missing."""
         learner = self._learner

@@ -78,24 +78,24 @@ class MultivariateGaussianAnomaly(base.AnomalyDetector):
         false_alarm_rate: float = 0.001,
         epsilon: float | None = None,
     ) -> None:
-        if clusterer is not None and not issubclass(type(clusterer), EvolvingGaussianClusterer):
-            raise TypeError(
-                f"clusterer must be an EvolvingGaussianClusterer, not {type(clusterer).__name__}."
-            )
-        if not isinstance(learn, bool | np.bool_):
-            raise TypeError(f"learn must be True or False, not {learn!r}.")
-        if not arguments.is_number(false_alarm_rate) or not 0 < false_alarm_rate < 1:
-            raise ValueError(f"false_alarm_rate must be above 0 and below 1, not {false_alarm_rate!r}.")
-        if epsilon is not None and not (arguments.is_number(epsilon) and 0 < epsilon < math.inf):
-            raise ValueError(f"epsilon must be None or a density above 0, not {epsilon!r}.")
-        self._density = DENSITIES[arguments.choice("density", density, tuple(DENSITIES))]
         self.clusterer = EvolvingGaussianClusterer() if clusterer is None else clusterer
         self.learn = learn
-        self.density = density
         self.false_alarm_rate = false_alarm_rate
         self.epsilon = epsilon
+        self.density = density
         self._empty_calls = 0
-        self.clusterer._learner.engine.watch(self._density)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """The detector has no state of its own, so any argument may change at any time."""
+        _check_argument(name, value)
+        super().__setattr__(name, value)
+        if name in ("clusterer", "density") and hasattr(self, "density"):
+            self._density = DENSITIES[self.density]
+            self.clusterer._learner.engine.watch(self._density)
+
+    @property
+    def _mutable_attributes(self) -> set[str]:
+        return {"learn", "density", "false_alarm_rate", "epsilon"}
 
     def learn_one(self, x: Sample, w: float = 1.0, t: Any = None) -> None:
         """Train the clusterer on a sample, unless `learn` is False."""
@@ -224,6 +224,20 @@ class MultivariateGaussianAnomaly(base.AnomalyDetector):
             f"false alarm rate {self.false_alarm_rate:g}" if self.epsilon is None else f"ε {self.epsilon:g}"
         )
         return summary_html(type(self).__name__, self.clusterer._learner, f"Density {self.density}, {alarm}.")
+
+
+def _check_argument(name: str, value: Any) -> None:
+    # River's isinstance takes a pipeline for its last step.
+    if name == "clusterer" and not issubclass(type(value), EvolvingGaussianClusterer):
+        raise TypeError(f"clusterer must be an EvolvingGaussianClusterer, not {type(value).__name__}.")
+    if name == "learn" and not isinstance(value, bool | np.bool_):
+        raise TypeError(f"learn must be True or False, not {value!r}.")
+    if name == "density":
+        arguments.choice(name, value, tuple(DENSITIES))
+    if name == "false_alarm_rate" and not (arguments.is_number(value) and 0 < value < 1):
+        raise ValueError(f"false_alarm_rate must be above 0 and below 1, not {value!r}.")
+    if name == "epsilon" and value is not None and not (arguments.is_number(value) and 0 < value < math.inf):
+        raise ValueError(f"epsilon must be None or a density above 0, not {value!r}.")
 
 
 def _require_detector(method: str, model: object) -> None:

@@ -140,15 +140,17 @@ def restore(learner: Learner, header: dict[str, Any], archive: zipfile.ZipFile) 
     engine.events.extend(Event(kind, at, tuple(old), tuple(new)) for kind, at, old, new in header["events"])
 
 
+def _is_plain_key(key: Any) -> bool:
+    return all(map(_is_plain_key, key)) if isinstance(key, tuple) else isinstance(key, str | int | np.integer)
+
+
 def _encoded_key(key: Any) -> Any:
-    if isinstance(key, tuple):
-        return [_encoded_key(part) for part in key]
-    if not isinstance(key, str | int | np.integer):
+    if not _is_plain_key(key):
         raise TypeError(
             f"Feature {key!r} cannot be saved: names must be str, int or tuples of those. "
             "Rename it, or pickle the model instead."
         )
-    return _encoded(key)
+    return list(map(_encoded_key, key)) if isinstance(key, tuple) else _encoded(key)
 
 
 def _encoded(value: Any) -> Any:

@@ -42,11 +42,12 @@ def read_table(X: Any, known: tuple[Hashable, ...], time_key: Hashable | None) -
         None if isinstance(X, np.ndarray | Columns) else nw.from_native(X, eager_only=True, pass_through=True)
     )
     if isinstance(frame, nw.DataFrame):
-        names = tuple(name for name in frame.columns if name != time_key)
+        is_stamped = time_key is not None and time_key in frame.columns
+        names = tuple(name for name in frame.columns if not is_stamped or name != time_key)
         values = np.empty((len(frame), len(names)))
         for index, name in enumerate(names):
             values[:, index] = _series_as_doubles(name, frame.get_column(name))
-        stamps = frame.get_column(time_key).to_numpy() if time_key in frame.columns else None  # type: ignore[arg-type]
+        stamps = frame.get_column(time_key).to_numpy() if is_stamped else None  # type: ignore[arg-type]
         table = Table(names, values, stamps, frame)
     else:
         table = _read_array(X, known, time_key)
@@ -73,6 +74,8 @@ def unmasked(values: Any) -> np.ndarray:
 
 def _read_array(X: Any, known: tuple[Hashable, ...], time_key: Hashable | None) -> Table:
     given = X.values if isinstance(X, Columns) else X
+    if hasattr(given, "toarray"):
+        raise TypeError("X is a sparse matrix. Give X.toarray(), a slice of rows at a time if it is large.")
     try:
         array = unmasked(given)
     except ValueError:

@@ -1,5 +1,6 @@
 """The clusterer's promises to someone who gives it no arguments, and the effect of each argument."""
 
+import itertools
 import math
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 from evostream import EvolvingGaussianClusterer, MultivariateGaussianAnomaly
+from evostream.engine import neighbours
 from tests.estimators.support import (
     assert_moments,
     blobs,
@@ -111,6 +113,11 @@ def test_fractional_weights_give_weighted_moments(scale):
     assert_moments(clusterer_on(X, w, half_life=None), X, w)
 
 
+@pytest.mark.parametrize("factor", [1e-30, 0.01, 10, 1e20])
+def test_a_common_factor_on_the_weights_leaves_the_clusters(factor):
+    assert same_partition(clusterer_on(X, factor).predict_many(X), TRUTH)
+
+
 def test_a_weight_of_zero_changes_nothing(model):
     before = knowledge(taught(model, dicts(X[:50])))
     model.learn_one({"a": 1e6, "new": 1}, w=0)
@@ -201,6 +208,18 @@ def test_size_and_upkeep_do_not_grow_with_the_stream(monkeypatch):
 @pytest.mark.parametrize("count", [1, 2, 3, 5])
 def test_n_clusters_is_met(count):
     assert len(clusterer_on(X, n_clusters=count).clusters) == count
+
+
+def test_n_clusters_with_tiny_weights_ends(monkeypatch):
+    rounds = itertools.count()
+
+    def counted(*arguments):
+        assert next(rounds) < 10_000, "a pass does not end"
+        return nearest(*arguments)
+
+    nearest = neighbours.nearest
+    monkeypatch.setattr(neighbours, "nearest", counted)
+    assert len(clusterer_on(X[:40], 1e-30, n_clusters=3).clusters) == 3
 
 
 def test_a_lower_threshold_gives_more_clusters():

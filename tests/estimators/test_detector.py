@@ -54,6 +54,17 @@ def test_a_detector_that_comes_late_has_the_whole_streams_density(density):
     assert detector.log_density_one(LEAK) == pytest.approx(expected, rel=1e-8)
 
 
+def test_a_trained_detector_takes_new_arguments():
+    detector = detector_on(SERVERS[:500])
+    detector.mutate({"density": "single", "epsilon": 1e-300})
+    expected = gaussian_of(SERVERS[:500], "single").logpdf(list(LEAK.values()))
+    assert detector.log_density_one(LEAK) == pytest.approx(expected)
+    assert not detector.is_anomaly(LEAK)
+    detector.clusterer = clusterer_on(SERVERS[500:1000], half_life=None)
+    expected = gaussian_of(SERVERS[500:1000], "single").logpdf(list(LEAK.values()))
+    assert detector.log_density_one(LEAK) == pytest.approx(expected)
+
+
 def test_a_single_density_on_a_diagonal_clusterer_is_the_independent_one():
     expected = gaussian_of(SERVERS, "independent").logpdf(list(LEAK.values()))
     assert detector_on(SERVERS, "single", covariance="diagonal").log_density_one(LEAK) == pytest.approx(

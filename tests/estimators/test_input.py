@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from scipy import sparse
 
 from evostream import Columns, EvolvingGaussianClusterer, MultivariateGaussianAnomaly
 from tests.estimators.support import NAMES, blobs, dicts, knowledge, taught
@@ -52,6 +53,12 @@ def test_keys_are_of_any_hashable_type():
     assert model.features == names
     (centre,) = model.centers.values()
     assert centre == pytest.approx(dict(zip(names, X.mean(axis=0), strict=True)), abs=0.05)
+
+
+def test_none_may_name_a_column():
+    model = EvolvingGaussianClusterer()
+    model.learn_many(pd.DataFrame([[1, 2]], columns=pd.Index([None, "a"], object)))
+    assert list(model.centers.values()) == [{None: 1, "a": 2}]
 
 
 @pytest.mark.parametrize("number", [bool, int, np.bool_, np.int8, np.uint64, np.float16, Decimal, Fraction])
@@ -158,6 +165,7 @@ BAD_TABLES = {
     "three axes": (np.ones((2, 3, 1)), "2-D"),
     "dicts": (SAMPLES[:2], "_one methods"),
     "lazy": (pl.LazyFrame({"a": [1.0]}), "eager"),
+    "sparse": (sparse.csr_array(np.ones((2, 3))), "toarray"),
     "ragged": ([[1, 2, 3], [4, 5]], "differ in length"),
     "a name twice": (Columns(["a", "a"], np.ones((2, 2))), "'a' twice"),
     "a name twice in pandas": (pd.DataFrame(np.ones((2, 2)), columns=["a", "a"]), "'a'"),
@@ -231,6 +239,17 @@ def test_a_bad_argument_of_the_clusterer_is_named(name, value):
 def test_a_bad_argument_of_the_detector_is_named(name, value):
     with pytest.raises((TypeError, ValueError), match=name):
         MultivariateGaussianAnomaly(**{name: value})
+    detector = MultivariateGaussianAnomaly()
+    with pytest.raises((TypeError, ValueError), match=name):
+        setattr(detector, name, value)
+    assert repr(detector) == repr(MultivariateGaussianAnomaly())
+
+
+def test_the_clusterers_arguments_cannot_be_assigned():
+    model = EvolvingGaussianClusterer()
+    for name, value in model._get_params().items():
+        with pytest.raises(AttributeError, match=f"{name} is fixed.*clone"):
+            setattr(model, name, value)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,15 @@ import pytest
 from evostream import EvolvingGaussianClusterer, ModelFileError, MultivariateGaussianAnomaly, load
 from evostream.estimators import loading
 from tests.estimators import make_model_file
-from tests.estimators.support import blobs, clusterer_on, detector_on, dicts, knowledge, taught
+from tests.estimators.support import (
+    assert_moments,
+    blobs,
+    clusterer_on,
+    detector_on,
+    dicts,
+    knowledge,
+    taught,
+)
 
 X = blobs(200)[0]
 
@@ -204,6 +212,8 @@ def test_a_version_1_file_opens_and_answers_as_it_did():
     for name, values in expected.items():
         np.testing.assert_allclose(found[name], values, rtol=1e-5, err_msg=name)
     assert detector.clusterer.features == make_model_file.NAMES
-    detector.learn_many(make_model_file.ROWS, t=make_model_file.STAMPS)
-    assert detector.clusterer.n_samples == 2 * len(make_model_file.ROWS)
-    assert list(detector.clusterer.clusters) == expected["ids"]
+    # What the passes make of more samples may change with the method, but the totals may not.
+    rows, stamps = make_model_file.ROWS, make_model_file.STAMPS
+    detector.learn_many(rows, t=stamps)
+    assert detector.clusterer.n_samples == 2 * len(stamps)
+    assert_moments(detector, rows.values, 2 * 2 ** ((stamps - stamps[-1]) / np.timedelta64(1, "D")))
