@@ -32,7 +32,7 @@ PRIOR_SAMPLES = 4.0
 ENOUGH_SAMPLES = 10.0
 # The typical covariance is half a sphere, so that it never rules a direction out.
 PRIOR_ROUNDNESS = 0.5
-# A mean and a weight cost this many nats times ln n each. as in BIC.
+# A mean and a weight cost this many nats times ln n each, as in BIC.
 LOCATION_COST = 0.5
 # The last pass's components stay unless others are better by this share of a component's cost.
 INCUMBENCY = 0.5

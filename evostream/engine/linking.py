@@ -19,6 +19,9 @@ CROSSING_OVERLAP = 1.5
 # The Bhattacharyya distance up to which two components are parts of one shape. Pieces of a thin curve
 # differ much in direction, so the bound grows with the share of their variance that lies along the line.
 ALIKE, ALIKE_ALONG = 1.0, 12.0
+# That share is measured against the typical component's shape, plus this much of a sphere, so that
+# round blobs which the metric happens to stretch do not pass for pieces of a curve.
+ROUNDNESS = 0.2
 # Weight is counted at stations on the line, within these shares of its length: a broad window, and a
 # narrow one for a sharp valley.
 STATIONS = np.linspace(0.0, 1.0, 17)
@@ -75,8 +78,7 @@ def _find_links(
     direction /= distance[:, None]  # now the means are one apart
     squares = matrices.outer(direction, direction, rows)
     gap = 1 / (np.sqrt((own * squares).sum(axis=(2, 3))).sum(axis=0) + 1e-12)
-    along = (own * matrices.outer(shift, shift, rows)).sum(axis=(2, 3)) / matrices.diagonal(own).sum(axis=2)
-    along /= (shift**2).sum(axis=1) + 1e-12
+    along = _share_along(mixture, own, shift)
     d = shift.shape[1]
     slenderness = np.maximum(d * along.mean(axis=0) - 1, 0.0) / max(d - 1, 1)
 
@@ -94,6 +96,18 @@ def _find_links(
     joins &= (gap < NESTED_GAP) | (bhattacharyya < ALIKE + ALIKE_ALONG * along.min(axis=0))
     log_saddle = np.minimum(log_peaks[p], log_peaks[q]) + np.log(depth)
     return Links(p[joins], q[joins], log_saddle[joins])
+
+
+def _share_along(mixture: Mixture, own: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    """The share of each one's variance that lies along the line, where the typical component is round."""
+    rows, d = mixture.covariances.shape[1:]
+    traces = matrices.diagonal(mixture.covariances).sum(axis=1)
+    shape = (mixture.weights / traces) @ matrices.flat(mixture.covariances) / mixture.weights.sum()
+    shape = shape.reshape(rows, d) + matrices.from_diagonal(np.full(d, ROUNDNESS / d), rows)
+    precision = matrices.gram(matrices.whiteners(shape))
+    pull = matrices.apply(precision, shift)
+    along = (own * matrices.outer(pull, pull, rows)).sum(axis=(2, 3)) / (own * precision).sum(axis=(2, 3))
+    return along / ((pull * shift).sum(axis=1) + 1e-12)
 
 
 def _touching(cloud: Cloud, mixture: Mixture) -> np.ndarray:
