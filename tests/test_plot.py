@@ -125,6 +125,12 @@ def test_of_many_clusters_the_heaviest_are_drawn():
     assert "of 900 clusters" in ax.get_title("right")
 
 
+def test_an_id_does_not_cover_that_of_a_heavier_cluster():
+    model = Given([(weight, [x, 0.0], np.eye(2)) for weight, x in [(5, 0.1), (10, 0.0), (1, 9.0)]])
+    ax = drawn(plot.clusters, model)
+    assert (len(ax.patches), texts(ax)) == (3, ["1", "2"])
+
+
 @pytest.mark.parametrize(
     "X",
     [

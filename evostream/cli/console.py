@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import IO
 
 from rich import box, progress
 from rich.console import Console
@@ -17,8 +19,21 @@ from evostream.files.errors import visible
 # Wider than any table, so that a number is never folded or cut to fit.
 UNLIMITED_WIDTH = 100_000
 
-messages = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
-results = Console(markup=False, emoji=False, highlight=False, width=UNLIMITED_WIDTH)
+
+def discard(stream: IO[str]) -> None:
+    """Drop what is yet to be written to a closed pipe, or Python's flush at exit would complain of it."""
+    with suppress(OSError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """A reader that has seen enough is no failure, and no reason to leave an output file unfinished."""
+        discard(self.file)
+
+
+messages = _Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+results = _Console(markup=False, emoji=False, highlight=False, width=UNLIMITED_WIDTH)
 
 
 def plain(text: object, style: str = "") -> Text:
@@ -55,7 +70,10 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> No
 
 
 def print_json(document: Mapping[str, object]) -> None:
-    print(json.dumps(document, allow_nan=False))
+    try:
+        print(json.dumps(document, allow_nan=False), flush=True)
+    except BrokenPipeError:
+        discard(sys.stdout)
 
 
 @contextmanager

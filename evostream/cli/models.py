@@ -18,6 +18,7 @@ import evostream
 from evostream.files.config import Config, setting_text
 from evostream.files.errors import InputError, UsageError
 from evostream.files.samples import Samples
+from evostream.files.stamps import STAMP
 from evostream.files.writing import Answers
 
 if TYPE_CHECKING:
@@ -25,6 +26,9 @@ if TYPE_CHECKING:
     from evostream.report import RunLog
 
     Model = EvolvingGaussianClusterer | MultivariateGaussianAnomaly
+
+# A report explains an alarm by the model as it is up to this many rows later, before it has drifted far.
+LOGGED_ROWS = 1000
 
 
 def clusterer_of(model: Model) -> EvolvingGaussianClusterer:
@@ -102,6 +106,11 @@ def batch_of(samples: Samples, detector: MultivariateGaussianAnomaly) -> Batch:
     if detector.clusterer.absent == "zero":
         values[np.isnan(values)] = 0.0
     weights, stamps = (None if part is None else part[usable] for part in (samples.weights, samples.stamps))
+    if isinstance(detector.clusterer.half_life, timedelta) and (stamps is None or stamps.dtype != STAMP):
+        raise UsageError(
+            "A half-life with a unit needs dates in the column that --time names. For times that are "
+            "numbers, give --half-life as a number in their unit, or their form with --time-format."
+        )
     return Batch(evostream.Columns(samples.features, values), weights, stamps)
 
 
@@ -127,6 +136,13 @@ class Answerer:
         self._rows = 0
 
     def __call__(self, samples: Samples) -> Answers:
+        if self._log is None or len(samples) <= LOGGED_ROWS:
+            return self._answer(samples)
+        starts = range(0, len(samples), LOGGED_ROWS)
+        parts = [self._answer(samples[start : start + LOGGED_ROWS]) for start in starts]
+        return Answers(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _answer(self, samples: Samples) -> Answers:
         first, self._rows = self._rows + 1, self._rows + len(samples)
         if not samples.usable.any():
             return Answers(np.empty(0, np.int64), np.empty(0), np.empty(0, bool))

@@ -74,14 +74,14 @@ class Passage:
             show_progress(tally.rows)
 
     def _unseen(self, batches: Iterator[Samples]) -> Iterator[Samples]:
-        """The rows after those to skip. Bad rows do not count, as they do not in a model's total."""
+        """The rows after those to skip. Only those count that count in a model's total."""
         while True:
             with self.waiting():
                 samples = next(batches, None)
             if samples is None:
                 return
             if self.skip:
-                passed = np.flatnonzero(samples.usable)[: self.skip]
+                passed = np.flatnonzero(samples.learned)[: self.skip]
                 self.skip -= len(passed)
                 samples = samples[len(samples) if self.skip else passed[-1] + 1 :]
             if len(samples):

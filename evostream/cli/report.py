@@ -10,6 +10,7 @@ from evostream.cli.extras import needing
 from evostream.cli.models import open_model
 from evostream.cli.paths import refuse_overwriting, require_writable
 from evostream.cli.stopwatch import watching_compiles
+from evostream.files.errors import UsageError
 
 if TYPE_CHECKING:
     from evostream.cli.models import Model
@@ -28,6 +29,11 @@ class Page:
 
     def __init__(self, path: Path, flag: str, title: str) -> None:
         require_writable(path, flag)
+        # `--report *.csv` would otherwise put the page in place of the first table.
+        if path.is_file() and path.suffix.lower() not in (".html", ".htm"):
+            raise UsageError(
+                f"{path} exists and is not named like a page. End the name after {flag} in .html."
+            )
         with needing("plot", "A report"):
             from evostream.report import RunLog, write_report
 

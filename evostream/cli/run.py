@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from typer import Exit
 
+from evostream.cli.console import discard
 from evostream.cli.job import Job
 from evostream.cli.paths import STANDARD_STREAM, name_of, plan_routes, refuse_overwriting, require_writable
 from evostream.cli.report import Page
@@ -68,8 +67,6 @@ def run(
             else:
                 job.run_in_order(routes, skip, save_every)
         except BrokenPipeError:
-            # Or Python's own flush at exit would complain of it again.
-            with suppress(OSError):
-                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            discard(sys.stdout)
     if signals.received:
         raise Exit(SIGNAL_STATUS + signals.received)

@@ -16,11 +16,14 @@ class AmbiguousNumberError(ValueError):
 
 
 class DecimalMark:
-    """A table's decimal mark, settled by the first row in which a number has a point or a comma."""
+    """A table's decimal mark, settled by the first row in which a number has a point or a comma.
+
+    JSON and Parquet write their numbers with a point, so there a given mark is only for texts with a comma.
+    """
 
     def __init__(self, given: str | None, delimiter: str | None) -> None:
-        # Only delimited text follows the writer's locale.
-        self.known = given or (None if delimiter else ".")
+        self.known = given if delimiter else "."
+        self._given = given
         self._delimiter = delimiter
         self._presumed_from: str | None = None
 
@@ -52,18 +55,30 @@ class DecimalMark:
         usual = "," if self._delimiter == ";" else "."
         mark = "," if "," in text else "."
         if mark == "," != usual:
-            raise AmbiguousNumberError(f"{quoted(text)} could have a decimal or a thousands comma. {_CURE}")
+            raise _either_comma(text)
         self.known, self._presumed_from = mark, text
         if mark != usual:
             return f"Reading {text} with a decimal point. If it marks thousands, give --decimal ,"
         return None
 
+    def mark_in(self, text: str) -> str:
+        """The decimal mark with which to read a text."""
+        return self._given if self._given and "," in text else self.mark
+
     def read(self, text: str) -> float | None:
         """The value of a trimmed text, with true as 1 and false as 0, or None if it has none."""
+        if not (self._delimiter or self._given) and "," in text and len(fitting_marks(text)) == 2:
+            raise _either_comma(text)
         other = OTHER_MARK[self.mark]
-        if self._presumed_from and other in text and other in fitting_marks(text):
+        # Two of the presumed mark in one number show that it stands between thousands.
+        is_suspect = other in text or text.count(self.mark) > 1
+        if self._presumed_from and is_suspect and other in fitting_marks(text):
             raise AmbiguousNumberError(
-                f"{quoted(text)} may have a decimal {_WORDS[other]}, but {quoted(self._presumed_from)} "
+                f"{quoted(text)} suggests a decimal {_WORDS[other]}, but {quoted(self._presumed_from)} "
                 f"was read with a decimal {_WORDS[self.mark]}. {_CURE}"
             )
-        return TRUTHS.get(text.lower(), read_number(text, self.mark))
+        return TRUTHS.get(text.lower(), read_number(text, self.mark_in(text)))
+
+
+def _either_comma(text: str) -> AmbiguousNumberError:
+    return AmbiguousNumberError(f"{quoted(text)} could have a decimal or a thousands comma. {_CURE}")

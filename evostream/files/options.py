@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import codecs
+import re
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, field_validator, model_validator
 
 Format = Literal["csv", "tsv", "jsonl", "parquet"]
+
+_ANY_MOMENT = datetime(2001, 2, 3, tzinfo=UTC)
 
 
 class Section(BaseModel):
@@ -45,7 +51,19 @@ class TableOptions(Section):
             "a".encode(encoding)
         except LookupError:
             raise ValueError(f"{encoding!r} is not a known encoding; try cp1252 or utf-16") from None
-        return encoding
+        # Plain UTF-8 would leave a byte-order mark in the first column's name.
+        return "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+
+    @field_validator("time_format")
+    @classmethod
+    def _reads_what_it_writes(cls, pattern: str | None) -> str | None:
+        if pattern is None:
+            return None
+        with suppress(ValueError, re.error):
+            datetime.strptime(_ANY_MOMENT.strftime(pattern), pattern)
+            if "%" in pattern:
+                return pattern
+        raise ValueError(f"give a strptime pattern, such as '%d/%m/%Y %H:%M', not {pattern!r}")
 
     @field_validator("delimiter")
     @classmethod

@@ -15,6 +15,8 @@ from evostream.files.table import BATCH_CELLS, Rows, Table
 
 # Without a buffer of its own, each column of a row group is read whole, however large.
 COLUMN_BUFFER_BYTES = 1 << 16
+# Rows with long texts or lists come fewer at a time.
+BATCH_BYTES = 4 << 20
 
 
 def read_parquet(stream: IO[bytes], name: str) -> Table:
@@ -24,9 +26,9 @@ def read_parquet(stream: IO[bytes], name: str) -> Table:
         )
 
     def batches() -> Iterator[pa.RecordBatch]:
-        rows = max(1, BATCH_CELLS // max(1, len(file.schema_arrow)))
         try:
             for group in range(file.num_row_groups):
+                rows = _batch_rows(file.metadata.row_group(group))
                 yield from file.iter_batches(rows, row_groups=[group], use_threads=False)
         except (pa.ArrowException, OSError) as error:
             raise damaged(error) from None
@@ -36,6 +38,12 @@ def read_parquet(stream: IO[bytes], name: str) -> Table:
     except (pa.ArrowException, OSError) as error:
         raise damaged(error) from None
     return arrow_table(name, file.schema_arrow, batches(), file.metadata.num_rows)
+
+
+def _batch_rows(group: pq.RowGroupMetaData) -> int:
+    by_cells = BATCH_CELLS // max(1, group.num_columns)
+    by_bytes = BATCH_BYTES * group.num_rows // max(1, group.total_byte_size)
+    return max(1, min(by_cells, by_bytes))
 
 
 def arrow_table(name: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch], length: int) -> Table:

@@ -33,6 +33,7 @@ FORMAT_OF_SUFFIX: dict[str, Format] = {
 _GZIP_START = b"\x1f"
 _PARQUET_START = b"PAR1"
 _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_BZIP2_XZ_ZSTD_STARTS = (b"BZh9", b"\xfd7zX", b"\x28\xb5\x2f\xfd")
 
 
 def format_suffix(path: Path) -> str:
@@ -62,6 +63,8 @@ def read_table(stream: io.BufferedReader, name: str, options: TableOptions) -> I
         start = _reporting_damage(content.peek, name)(len(_PARQUET_START))
         if start.startswith(_WORKBOOK_STARTS):
             raise InputError(f"{name} is a workbook or an archive. Save the table as CSV.")
+        if start.startswith(_BZIP2_XZ_ZSTD_STARTS):
+            raise InputError(f"{name} is compressed, but not with gzip. Unpack it first, or into a pipe.")
         if (options.format or ("parquet" if start.startswith(_PARQUET_START) else None)) != "parquet":
             table = _read_text(Lines(read, name, options.encoding), options)
             table.share_read = (lambda: stream.tell() / size) if size else None
@@ -82,6 +85,11 @@ def _read_text(lines: Lines, options: TableOptions) -> Table:
         ahead += 1
     if first is None:
         raise InputError(f"{lines.name} is empty. Check the step that makes it.")
+    if "\0" in first:
+        raise InputError(
+            f"{lines.name}, line {ahead + 1}: this has zero bytes, as UTF-16 does. "
+            "If it is text, name its encoding with --encoding, such as utf-16-le."
+        )
     if options.format is None:
         opening = "".join(first.split())[:2]
         if opening in ("[", "[{", "[[", "[]"):

@@ -54,6 +54,11 @@ class Samples:
     def __len__(self) -> int:
         return len(self.rows)
 
+    @property
+    def learned(self) -> np.ndarray:
+        """The rows that add to a model's count of samples."""
+        return self.usable if self.weights is None else self.usable & (self.weights > 0)
+
     def __getitem__(self, span: slice) -> Samples:
         start, stop, _ = span.indices(len(self))
         arrays: dict[str, Any] = {
@@ -160,16 +165,19 @@ class SampleReader:
             self._notify(note)
         is_first = not self._has_seen_number
         for column in [column for column in self.columns.undecided if texts[column]]:
-            is_number = read_number(texts[column], self._decimal.mark) is not None
+            is_number = self._is_number(texts[column])
             self._has_seen_number |= is_number
             if earlier := self.columns.observe(column, line, texts[column], is_number, is_first):
                 self._report_first_value(column, *earlier)
-        self._has_seen_row = True
+        self._has_seen_row |= line not in row.faults
         self._has_seen_number |= any(texts[column] for column in self.columns.features.values())
         if self.table.names is not None and not self.columns.undecided:
             self.columns.require_features()
         if self._time_is_dates is None and "time" in self.columns.roles:
             self._settle_time(texts[self.columns.roles["time"]], line)
+
+    def _is_number(self, text: str) -> bool:
+        return read_number(text, self._decimal.mark_in(text)) is not None
 
     def _report_first_value(self, column: int, line: int, text: str) -> None:
         message = f"{self.table.place(line)}: {self._not_a_number(text, column)}"
@@ -180,7 +188,7 @@ class SampleReader:
     def _settle_time(self, text: str | None, line: int) -> None:
         if text is None:
             return
-        if read_number(text, self._decimal.mark) is not None:
+        if self._is_number(text):
             self._time_is_dates = False
         elif read_date(text, None) is not None:
             self._time_is_dates = True
@@ -279,7 +287,8 @@ class SampleReader:
     def _not_a_number(self, text: str, column: int) -> str:
         if fitting_marks(text):
             return f"{self._cell(text, column)} has the wrong decimal mark. Fix it, or check --decimal."
-        cure = ", or leave the column out with --ignore" if column in self.columns.features.values() else ""
+        how = "with --ignore" if self._options.features is None else "of --features"
+        cure = f", or leave the column out {how}" if column in self.columns.features.values() else ""
         return f"{self._cell(text, column)} is not a number. Fix it{cure}."
 
     def _not_a_date(self, text: str) -> str:

@@ -18,6 +18,7 @@ from evostream.files.columns import ANSWER_NAMES, CLASH_PREFIX, tidy_name
 from evostream.files.errors import UsageError, quoted, visible
 from evostream.files.options import Format
 from evostream.files.reading import FORMAT_OF_SUFFIX, format_suffix
+from evostream.files.records import UNREADABLE
 from evostream.files.samples import Samples
 from evostream.files.table import Rows, Table
 
@@ -27,8 +28,11 @@ GZIP_LEVEL = 3
 # Parquet keeps an index entry in memory for each row group, so a pipe's single rows are gathered first.
 ROW_GROUP_BYTES = 16 << 20
 ROW_GROUP_BATCHES = 10_000
+# Lines that are no JSON objects may wait for one that names the columns. More than these are no JSON at all.
+MAX_HELD_ROWS = 1000
 
-_WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+# A file of plain rows under such a name would open nowhere, or would take the place of a model.
+_FOREIGN_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods", ".zip", ".bz2", ".xz", ".zst", ".evo")
 
 
 class Answers(NamedTuple):
@@ -58,9 +62,10 @@ def output_format(path: Path | None, table: Table) -> Format:
     """The format that a path asks for, else the input's own, with CSV for Parquet on standard output."""
     if path is None:
         return "csv" if table.format == "parquet" else table.format
-    if (suffix := format_suffix(path)) in _WORKBOOK_SUFFIXES:
+    if (suffix := format_suffix(path)) in _FOREIGN_SUFFIXES:
         raise UsageError(
-            f"Cannot write {suffix} files. End the output's name in .csv, .tsv, .jsonl or .parquet."
+            f"Cannot write rows as {suffix}. End the output's name in .csv, .tsv, .jsonl or .parquet, "
+            "with .gz to compress it."
         )
     return FORMAT_OF_SUFFIX.get(suffix, table.format)
 
@@ -71,13 +76,21 @@ class Writer:
     To put several tables in one output, set `table` to each in turn. The first decides the columns.
     """
 
+    _needs_names = True  # before the first row
+
     def __init__(self, table: Table, target: Path | IO[bytes], stack: ExitStack) -> None:
         self.table = table
         self._target = target
         self._stack = stack
         self._names: tuple[str, ...] | None = None
+        self._held: list[Rows] = []
 
     def write(self, samples: Samples, answers: Answers) -> None:
+        if self._needs_names and self._names is None and not samples.rows.names:
+            self._held.append(samples.rows)
+            if sum(map(len, self._held)) > MAX_HELD_ROWS:
+                self.finish()
+            return
         self._open(samples.rows.names, samples.decimal)
         positions = pa.array(np.cumsum(samples.usable) - 1, mask=~samples.usable)
         columns = [
@@ -88,8 +101,8 @@ class Writer:
         self._stream.flush()
 
     def finish(self) -> None:
-        """Write the header of a table that had no rows."""
-        self._open(self.table.names or (), ".")
+        """Write the header of a table that had no rows, or none with columns."""
+        self._open((UNREADABLE,) if self._held else self.table.names or (), ".")
         self._stream.flush()
 
     def _open(self, names: tuple[str, ...], decimal: str) -> None:
@@ -104,6 +117,8 @@ class Writer:
         else:
             self._stream = self._target
         self._begin(names, decimal)
+        for rows in self._held:
+            self._write(rows, [pa.nulls(len(rows), kind) for kind in ANSWERS.types])
 
     def _begin(self, names: tuple[str, ...], decimal: str) -> None:
         pass
@@ -117,12 +132,9 @@ class Writer:
 
     def _aligned(self, rows: Rows, columns: list[pa.Array]) -> list[pa.Array]:
         """The columns of some rows in the output's order, for a format that cannot add one later."""
-        is_keyed = self.table.names is None
+        is_keyed = self.table.names is None or not rows.names
         cure = "End the output's name in .jsonl" + ("." if is_keyed else ", or give --output a folder.")
-        if is_keyed and (faulty := rows.faulty()):
-            place = self.table.place(rows.lines[faulty[0]])
-            raise UsageError(f"{place}: this line has no columns to write. {cure}")
-        if rows.names == self._names:
+        if rows.names == self._names and not (is_keyed and rows.faults):
             return columns
         found = dict(zip(_keys(rows.names), zip(rows.names, columns, strict=True), strict=True))
         aligned = [
@@ -131,6 +143,11 @@ class Writer:
         for name, _ in found.values():
             place = self.table.place(rows.lines[0])
             raise UsageError(f"{place}: the output began with no column {quoted(name)}. {cure}")
+        if is_keyed and rows.faults:
+            # Like the surplus fields of a CSV row, a line with no columns of its own goes in the last.
+            lines = zip(rows.lines, cast(list[str], rows.source), strict=True)
+            kept = [json.loads(text)[UNREADABLE] if line in rows.faults else None for line, text in lines]
+            aligned[-1] = pc.coalesce(pa.array(kept, pa.string()), aligned[-1])
         return aligned
 
 
@@ -177,6 +194,8 @@ class DelimitedWriter(Writer):
 
 
 class JsonLinesWriter(Writer):
+    _needs_names = False
+
     def _write(self, rows: Rows, answers: list[pa.Array]) -> None:
         names = answer_names(name.partition(".")[0] for name in rows.names)
         texts = (column.cast(pa.string()).fill_null("null").to_pylist() for column in answers)

@@ -26,6 +26,8 @@ MARGIN = 0.05
 OUTLINE_POINTS = 97
 # An id takes about this share of the frame. It goes above an ellipse that it would hide.
 LABEL_SIZE = 0.07
+# Two ids can still be read when their centres are this share of the frame apart.
+LABEL_GAP = 0.05
 
 
 class Shape(NamedTuple):
@@ -93,9 +95,7 @@ def clusters(
         tops = _draw_ellipses(ax, shapes, high - low)
         ax.set_ylim(low[1], high[1])
     _draw_samples(ax, points[is_inside], labels[is_inside], is_alarm[is_inside])
-    for shape, top in zip(shapes[:MOST_LABELS], tops, strict=False):
-        box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "edgecolor": colour_of(shape.id)}
-        ax.annotate(str(shape.id), top, ha="center", va="center", fontsize="small", bbox=box, zorder=5)
+    _draw_ids(ax, shapes, tops)
     remarks = [f"{len(shapes):,} of {len(found):,} clusters"] * (len(shapes) < len(found))
     if outside := int(np.count_nonzero(~is_inside)):
         remarks.append(f"{outside:,} far sample{'s' * (outside > 1)} outside the frame")
@@ -175,6 +175,18 @@ def _draw_bells(ax: Axes, shapes: Sequence[Shape], width: float) -> list[tuple[f
     highest = max(peak for _, peak in tops)
     ax.set(ylim=(-MARGIN * highest, (1 + 2 * MARGIN) * highest), yticks=[])
     return tops
+
+
+def _draw_ids(ax: Axes, shapes: Sequence[Shape], places: Sequence[tuple[float, float]]) -> None:
+    """An id is left out where it would cover that of a heavier cluster."""
+    room = LABEL_GAP * np.array([np.ptp(ax.get_xlim()), np.ptp(ax.get_ylim())])
+    taken = np.empty((0, 2))
+    for shape, place in zip(shapes, places, strict=True):
+        if len(taken) == MOST_LABELS or (np.abs(taken - place) < room).all(axis=1).any():
+            continue
+        taken = np.vstack([taken, place])
+        box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "edgecolor": colour_of(shape.id)}
+        ax.annotate(str(shape.id), place, ha="center", va="center", fontsize="small", bbox=box, zorder=5)
 
 
 def _draw_samples(ax: Axes, points: np.ndarray, labels: np.ndarray, is_alarm: np.ndarray) -> None:

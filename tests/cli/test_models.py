@@ -1,6 +1,7 @@
 """`inspect`, `merge` and `report`, and the reports of runs."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -113,3 +114,13 @@ def test_the_report_of_a_run_finds_an_anomaly_by_its_line(evostream, command):
     Path("a.toml").write_text('[data]\nfile = "in.csv"')
     evostream(*command.split(), "--report", "r.html")
     assert ">873<" in Path("r.html").read_text(encoding="utf-8")
+
+
+def test_an_alarm_in_a_long_file_is_set_beside_what_was_usual_then(evostream):
+    values = points(12_000, centres=(0,))
+    values[900, 0] = 7654
+    values[3000:] += 500
+    flags = write_table("in.csv", values), "--half-life", 300, "--max-cells", 16
+    assert evostream("run", *flags, "--report", "r.html").out == evostream("run", *flags).out
+    usual = re.search(r">902<.*?usually (\S+)", Path("r.html").read_text(encoding="utf-8"), re.S)[1]
+    assert abs(float(usual)) < 100

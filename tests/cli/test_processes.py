@@ -44,6 +44,20 @@ def test_a_closed_pipe_ends_the_run_quietly(start):
     assert (process.wait(), process.stderr.read()) == (0, "")
 
 
+@pytest.mark.parametrize("stream", ["stdout", "stderr"])
+@pytest.mark.parametrize("command", ["inspect m.evo", "inspect m.evo --json", "run in.csv -o out.csv"])
+def test_text_that_nobody_reads_fails_no_command(evostream, monkeypatch, stream, command):
+    evostream("run", write_table("in.csv", points(30)), "--model", "m.evo")
+    reading, writing = os.pipe()
+    os.close(reading)
+    # Closing flushes, as Python does at exit.
+    with open(writing, "w") as unread, monkeypatch.context() as patch:
+        patch.setattr(sys, stream, unread)
+        evostream(*command.split())
+    if "run" in command:
+        assert len(answers(Path("out.csv").read_text())) == 30
+
+
 def test_after_a_kill_in_the_middle_of_a_save_the_run_goes_on_exactly(evostream, start):
     values = points(3000)
     with open("first.csv", "w") as first:

@@ -124,7 +124,9 @@ def test_strict_stops_at_a_bad_row_and_keeps_what_came_before(evostream):
         ("in.csv -o in.csv", "would be overwritten"),
         ("in.csv -o same --model same", "would be overwritten"),
         ("in.csv -o nowhere/out.csv", "no folder nowhere"),
-        ("in.csv -o out.xlsx", "Cannot write .xlsx"),
+        ("in.csv -o out.xlsx", "Cannot write rows as .xlsx"),
+        ("in.csv --time x --half-life 3h", "give --half-life as a number"),
+        ("other.csv --report in.csv", "not named like a page"),
         ("in.csv --model nowhere/m.evo", "no folder nowhere"),
         (". -o out.csv", "the next run would read it"),
         ("- --workers 2", "whole files"),
@@ -178,6 +180,16 @@ def test_skip_counts_samples_as_a_model_does_and_not_bad_rows(evostream):
     rest = evostream("run", "bad.csv", "--model", "m.evo", "--skip", 70)
     assert answers(rest.out) == answers(evostream("run", "in.csv").out)[70:]
     assert "has only 120 samples" in evostream("run", "in.csv", "--skip", 500).err
+
+
+def test_skip_does_not_count_rows_of_no_weight(evostream):
+    rows = [f"{row % 3},{x}\n" for row, x in enumerate(VALUES[:, 0])]
+    Path("in.csv").write_text("w,x\n" + "".join(rows))
+    Path("a.csv").write_text("w,x\n" + "".join(rows[:60]))
+    evostream("run", "a.csv", "--weight", "w", "--model", "m.evo")
+    held = load("m.evo").clusterer.n_samples
+    rest = evostream("run", "in.csv", "--weight", "w", "--model", "m.evo", "--skip", held)
+    assert answers(rest.out) == answers(evostream("run", "in.csv", "--weight", "w").out)[60:]
 
 
 def test_a_saved_clusterer_stays_one_and_keeps_the_types_of_its_features(evostream):

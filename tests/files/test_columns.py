@@ -78,6 +78,11 @@ def test_a_wrong_name_gets_the_nearest_one(options):
         read("cpu,memory\n1,2\n", **options)
 
 
+def test_the_way_to_leave_a_column_out_follows_how_it_was_chosen():
+    assert read("a,b\n1,2\n1,x\n").faults[0].endswith("out with --ignore.")
+    assert read("a,b\n1,2\n1,x\n", features=["a", "b"]).faults[0].endswith("out of --features.")
+
+
 def test_a_column_has_one_role():
     with pytest.raises(UsageError, match="both time and features"):
         read("a,b\n1,2\n", time="a", features=["a", "b"])

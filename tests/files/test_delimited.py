@@ -1,7 +1,9 @@
+import bz2
 import csv
 import gzip
 import io
 import itertools
+import lzma
 
 import pytest
 
@@ -13,6 +15,7 @@ from tests.files.support import pipe, read
 
 CLEAN = "host,cpu,memory\na,1234.5,3\nb,-2,\nc,7,0.25\n"
 ROWS = [{"cpu": 1234.5, "memory": 3}, {"cpu": -2}, {"cpu": 7, "memory": 0.25}]
+MILLIONS = [{"a": 1234, "b": 5}, {"a": 1234567, "b": 6}]
 SAVED_ANOTHER_WAY = {
     "clean": CLEAN,
     "byte-order mark": "\ufeff" + CLEAN,
@@ -59,6 +62,11 @@ def test_files_as_spreadsheets_save_them_hold_the_same_numbers(way, piece):
     assert reading.output.lstrip('"').startswith("host")
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "UTF8"])
+def test_a_byte_order_mark_is_no_part_of_a_name_when_the_encoding_is_given(encoding):
+    assert read("\ufeffa\n1\n", encoding=encoding).rows == [{"a": 1}]
+
+
 def test_gzip_is_known_by_its_content():
     packed = gzip.compress(CLEAN.encode())
     assert read(packed).rows == ROWS
@@ -99,6 +107,8 @@ def test_commas_in_names_and_numbers_do_not_pass_for_the_delimiter():
             {"decimal": ","},
             [{"a": 1234, "b": 5}, {"a": 2.5, "b": 6}],
         ),
+        ("a;b\n1,234;5\n1,234,567;6\n", "line 3: .*--decimal", {"decimal": "."}, MILLIONS),
+        ("a\tb\n1.234\t5\n1.234.567\t6\n", "line 3: .*--decimal", {"decimal": ","}, MILLIONS),
         ("v;a\n1.5;2,5\n", "line 2: .*--decimal", {"decimal": ","}, [{"a": 2.5}]),
         ("1,2\n3,4\n", "line 1: .*--header-line", {"header_line": 1}, [{"1": 3, "2": 4}]),
         ("1,2\n", "--header-line", {"header_line": 0}, [{"column_1": 1, "column_2": 2}]),
@@ -116,6 +126,7 @@ def test_commas_in_names_and_numbers_do_not_pass_for_the_delimiter():
             [{"a": 1}, {"a": 2}],
         ),
         ("a,b\n1,2\n".encode("utf-16"), "line 1: .*--encoding", {"encoding": "utf-16"}, [{"a": 1, "b": 2}]),
+        ("a\n1\n".encode("utf-16-le"), "line 1: .*--encoding", {"encoding": "utf-16-le"}, [{"a": 1}]),
         ("a b\n1 2\n", "--delimiter", {"delimiter": " "}, [{"a": 1, "b": 2}]),
     ],
 )
@@ -177,6 +188,8 @@ def test_a_ragged_first_row_does_not_hide_the_header():
         ("", "is empty"),
         ("\n \n", "is empty"),
         (b"PK\x03\x04", "Save the table as CSV"),
+        (bz2.compress(b"a\n1\n"), "not with gzip"),
+        (lzma.compress(b"a\n1\n"), "not with gzip"),
         ("a,b\nx,y\n", "no numeric"),
     ],
 )

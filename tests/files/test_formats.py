@@ -10,9 +10,11 @@ import pytest
 
 from evostream.files.errors import UsageError
 from evostream.files.options import TableOptions
+from evostream.files.parquet import BATCH_BYTES
 from evostream.files.reading import open_table
 from evostream.files.records import MAX_KEYS
 from evostream.files.table import BATCH_CELLS
+from evostream.files.writing import MAX_HELD_ROWS
 from tests.files.support import read
 
 TYPED = pa.table(
@@ -176,10 +178,47 @@ def test_the_outputs_name_sets_its_format(content, name, tmp_path):
     assert rows.cells.to_pylist()[:4] == ['x\t,"y"\nz', "1.5", "1", "1.5"]
 
 
-@pytest.mark.parametrize("second", ['{"b": 2}', "oops"])
-def test_a_table_never_drops_what_only_json_lines_can_hold(second, tmp_path):
+def test_a_table_never_drops_what_only_json_lines_can_hold(tmp_path):
     with pytest.raises(UsageError, match=r"line 2.*\.jsonl"):
-        read('{"a": 1}\n' + second, target=tmp_path / "out.csv")
+        read('{"a": 1}\n{"b": 2}', target=tmp_path / "out.csv")
+
+
+@pytest.mark.parametrize("piece", [None, 1])
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+def test_a_table_keeps_lines_that_are_no_objects_in_its_last_column(name, piece, tmp_path):
+    text = '": 0}\n{}\n{"a": 1, "b": 2}\n{"a": 3,\n{"a": 4}\n'
+    assert len(read(text, format="jsonl", piece=piece, target=tmp_path / name).faults) == 2
+    with open_table(tmp_path / name, TableOptions(header_line=1)) as table:
+        cells = [cell or "" for rows in table.batches for cell in rows.select([0, 1, 3]).to_pylist()]
+    rows = [cells[start : start + 3] for start in range(0, len(cells), 3)]
+    assert [row for row in rows if any(row)] == [
+        ["", '": 0}', ""],
+        ["1", "2", "3"],
+        ["", '{"a": 3,', ""],
+        ["4", "", "4"],
+    ]
+
+
+@pytest.mark.parametrize("count", [2, 2 * MAX_HELD_ROWS])
+def test_lines_that_never_name_a_column_are_kept_too(count, tmp_path):
+    reading = read("oops\n" * count, format="jsonl", piece=1000, target=tmp_path / "out.csv")
+    assert (reading.error, len(reading.faults)) == (None, count)
+    assert (tmp_path / "out.csv").read_text() == "unreadable,cluster,score,anomaly\n" + "oops,,,\n" * count
+
+
+def test_a_decimal_comma_in_json_or_parquet_is_only_for_texts():
+    for content in ('{"a": 1.234, "b": "1,234"}', parquet(pa.table({"a": [1.234], "b": ["1,234"]}))):
+        assert "'1,234' could have a decimal or a thousands comma" in read(content).error
+        assert read(content, decimal=",").rows == [{"a": 1.234, "b": 1.234}]
+        assert read(content, decimal=".").rows == [{"a": 1.234, "b": 1234}]
+
+
+def test_long_parquet_rows_come_few_at_a_time(tmp_path):
+    texts = [f"{row:05}" * 10_000 for row in range(400)]
+    pq.write_table(pa.table({"a": range(400), "text": texts}), tmp_path / "in.parquet")
+    with open_table(tmp_path / "in.parquet", TableOptions()) as table:
+        sizes = [rows.cells.nbytes for rows in table.batches]
+    assert sum(sizes) > 4 * BATCH_BYTES > 2 * max(sizes)
 
 
 def test_a_repeated_name_loses_no_column(tmp_path):
@@ -187,6 +226,8 @@ def test_a_repeated_name_loses_no_column(tmp_path):
     assert list(json.loads((tmp_path / "out.jsonl").read_text()).values())[:2] == ["1", "2"]
 
 
-def test_workbooks_are_not_written(tmp_path):
-    with pytest.raises(UsageError, match="xlsx"):
-        read("a\n1\n", target=tmp_path / "out.xlsx")
+@pytest.mark.parametrize("suffix", [".xlsx", ".zip", ".bz2", ".evo"])
+def test_rows_are_not_written_under_the_name_of_another_format(suffix, tmp_path):
+    with pytest.raises(UsageError, match=suffix):
+        read("a\n1\n", target=tmp_path / f"out.csv{suffix}")
+    assert list(tmp_path.iterdir()) == []
