@@ -5,8 +5,11 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
-COMPILING = "Compiling the kernels for this machine. Later runs start without this wait."
+COMPILING = "Compiling the kernels for this machine."
+CACHED = "Later runs start without this wait."
+NOT_CACHED = "No folder can keep them, so every run will wait. Name a writable one in NUMBA_CACHE_DIR."
 
 
 class Stopwatch:
@@ -29,6 +32,14 @@ class Stopwatch:
             self._start += time.perf_counter() - paused_at
 
 
+def _can_cache() -> bool:
+    from evostream.compiling import kernel
+
+    # A kernel looks for its folder when it is defined, so this one need not be compiled.
+    trial: Any = kernel(lambda: None)
+    return trial.stats.cache_path is not None
+
+
 @contextmanager
 def watching_compiles(notify: Callable[[str], None]) -> Iterator[Stopwatch]:
     """Notifies at the first compile. The stopwatch stands while a kernel is compiled or loaded."""
@@ -44,11 +55,13 @@ def watching_compiles(notify: Callable[[str], None]) -> Iterator[Stopwatch]:
         def on_end(self, event: object) -> None:
             self._end()
 
-    notes = [COMPILING]
+    has_notified = False
 
     def notify_once() -> None:
-        if notes:
-            notify(notes.pop())
+        nonlocal has_notified
+        if not has_notified:
+            has_notified = True
+            notify(f"{COMPILING} {CACHED if _can_cache() else NOT_CACHED}")
 
     stopwatch = Stopwatch()
     with (

@@ -1,6 +1,7 @@
 """What only a real process shows: pipes, terminals, signals and a cold start."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,7 +14,8 @@ import pytest
 
 from evostream import load
 from evostream.cli.checkpoints import Checkpoints
-from tests.cli.support import HEADER, answers, facts, lines, points, wait_for, write_table
+from evostream.cli.stopwatch import CACHED, COMPILING, NOT_CACHED
+from tests.cli.support import HEADER, ROOT, answers, facts, lines, points, wait_for, write_table
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and terminals")
 
@@ -128,7 +130,17 @@ app(["run", "in.csv"])
 
 def test_a_cold_start_says_that_it_is_compiling(start, tmp_path):
     cold = start("run", write_table("in.csv", points(30)), NUMBA_CACHE_DIR=str(tmp_path / "empty"))
-    assert cold.stderr.readline().startswith("Compiling")
+    assert cold.stderr.readline() == f"{COMPILING} {CACHED}\n"
+
+
+def test_an_install_with_nowhere_to_write_says_so(start, tmp_path):
+    # Files where folders should be, because permissions do not bind root.
+    package = shutil.copytree(ROOT / "evostream", "evostream", ignore=shutil.ignore_patterns("__pycache__"))
+    for module in list(Path(package).rglob("__init__.py")):
+        (module.parent / "__pycache__").touch()
+    table = str(tmp_path / write_table("in.csv", points(30)))
+    cold = start("run", table, HOME=table, XDG_CACHE_HOME=table, NUMBA_CACHE_DIR="")
+    assert cold.stderr.readline() == f"{COMPILING} {NOT_CACHED}\n"
 
 
 @pytest.mark.parametrize(
