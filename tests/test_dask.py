@@ -228,11 +228,14 @@ def test_losing_a_worker_gives_the_same_model(tmp_path):
     with (
         distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
         distributed.Client(cluster) as client,
-        dask.config.set(scheduler=client),
+        # By name, because the config is pickled for the worker that replaces the dead one.
+        dask.config.set(scheduler="distributed"),
     ):
         workers = set(client.run(os.getpid).values())
         found = learn(MultivariateGaussianAnomaly(exact()), da.concatenate(parts))
         scores = apply(found, dd.from_pandas(pd.DataFrame(X), npartitions=2)).score.compute()
+        # Or closing the cluster would race with the start of that replacement.
+        client.wait_for_workers(2, timeout=60)
     assert int((tmp_path / "died").read_text()) in workers
     assert len(list(started.iterdir())) > partitions
     assert_same(found.clusterer, expected.clusterer)
