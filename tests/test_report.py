@@ -9,13 +9,14 @@ import pytest
 
 from evostream import Columns, EvolvingGaussianClusterer, MultivariateGaussianAnomaly
 from evostream.estimators.detector import Processed
+from evostream.rounding import spread
 
 matplotlib = pytest.importorskip("matplotlib")
 pytest.importorskip("jinja2")
 
 from evostream.report import RunLog, write_report  # noqa: E402
 from evostream.report.log import RECENT_ROWS, TOP_ANOMALIES  # noqa: E402
-from evostream.report.page import SHOWN_FEATURES, spread  # noqa: E402
+from evostream.report.page import SHOWN_FEATURES  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("error")
 NAMES = "volts", "amps"

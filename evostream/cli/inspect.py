@@ -14,14 +14,13 @@ from evostream.cli.stopwatch import watching_compiles
 from evostream.files.config import ClustererSection, DetectorSection, setting_text
 from evostream.files.errors import UsageError, listed, suggestion
 from evostream.files.fields import split_names
+from evostream.rounding import spread
 
 if TYPE_CHECKING:
     from evostream.cli.models import Model
 
 # As many as fit across a wide terminal.
 SHOWN_FEATURES = 6
-# Two digits of a standard deviation are all that most samples support.
-SPREAD_DIGITS = 2
 
 
 def inspect(model: Path, features: list[str] | None, events: int, as_json: bool) -> None:
@@ -108,28 +107,12 @@ def _print_clusters(description: dict[str, Any], shown: list[int]) -> None:
         [{"id": "noise", **description["noise"]}] if description["noise"] else []
     )
     total = sum(group["weight"] for group in groups)
-    rows = [
-        [group["id"], f"{group['weight']:,.1f}", f"{group['weight'] / (total or 1):.1%}"]
-        + [mean_and_spread(group["mean"][feature], group["standard_deviation"][feature]) for feature in shown]
-        for group in groups
-    ]
+    rows = []
+    for group in groups:
+        means, deviations = (np.array(group[key], float)[shown] for key in ("mean", "standard_deviation"))
+        sizes = f"{group['weight']:,.1f}", f"{group['weight'] / (total or 1):.1%}"
+        rows.append([group["id"], *sizes, *map(spread, means, deviations)])
     if rows:
         print_table(
             ["cluster", "weight", "share", *(description["features"][feature] for feature in shown)], rows
         )
-
-
-def mean_and_spread(mean: float | None, spread: float | None) -> str:
-    """A mean to the last place that its spread leaves meaningful.
-
-    >>> mean_and_spread(101325.271, 0.52), mean_and_spread(2.5e-9, 1.3e-10), mean_and_spread(3.0, 0.0)
-    ('101325.27 ± 0.52', '2.5e-09 ± 1.3e-10', '3')
-    """
-    if mean is None:
-        return "-"
-    if not spread or spread < abs(mean) * 1e-12:
-        return f"{mean:.12g}"
-    places = SPREAD_DIGITS - 1 - math.floor(math.log10(spread))
-    if -6 <= places <= 6:
-        return f"{mean:z.{max(places, 0)}f} ± {spread:.{max(places, 0)}f}"
-    return f"{round(mean, places):z.12g} ± {spread:.{SPREAD_DIGITS}g}"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from pathlib import Path
 from typing import Any
@@ -16,13 +15,10 @@ from evostream.plot.common import Model, clusterer_of, colour_of
 from evostream.plot.views import overall_moments, variances_of
 from evostream.report.log import RunLog
 from evostream.report.pictures import draw_pictures
+from evostream.rounding import rounded, spread
 
 # A larger table cannot be taken in. `model.clusters` has the rest.
 SHOWN_CLUSTERS, SHOWN_FEATURES = 50, 12
-# Numbers are written out between these sizes, and with an exponent beyond them.
-SMALLEST_PLAIN, LARGEST_PLAIN = 1e-4, 1e15
-# For a number that has no deviation to say how many of its digits matter.
-DIGITS = 6
 
 
 def write_report(
@@ -83,23 +79,3 @@ def _cluster_table(clusterer: EvolvingGaussianClusterer) -> dict[str, Any]:
         "names": [clusterer.features[column] for column in columns],
         "rows": rows,
     }
-
-
-def rounded(value: float, deviation: float) -> str:
-    """A number down to the second digit of a deviation.
-
-    >>> rounded(101_234.567, 2.5), rounded(101_234.567, 3000), rounded(1.234e-9, 1e-10)
-    ('101,234.6', '101,235', '1.23e-09')
-    """
-    size = max(abs(value), deviation if deviation > 0 else 0.0)
-    if not deviation > size * np.finfo(float).eps * 100:
-        return f"{value:,.0f}" if 10**DIGITS <= size < LARGEST_PLAIN else f"{value:,.{DIGITS}g}"
-    last = math.floor(math.log10(deviation)) - 1
-    if SMALLEST_PLAIN <= size < LARGEST_PLAIN:
-        return f"{value:z,.{max(-last, 0)}f}"
-    return f"{value:.{max(math.floor(math.log10(abs(value) or size)) - last, 0)}e}"
-
-
-def spread(mean: float, deviation: float) -> str:
-    """Mean ± deviation, or a dash for a feature that was never seen."""
-    return "–" if math.isnan(mean) else f"{rounded(mean, deviation)} ± {rounded(deviation, deviation)}"

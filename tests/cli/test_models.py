@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from evostream import Columns, EvolvingGaussianClusterer, MultivariateGaussianAnomaly, load
-from evostream.cli.inspect import SHOWN_FEATURES, mean_and_spread
+from evostream.cli.inspect import SHOWN_FEATURES
+from evostream.rounding import spread
 from tests.cli.support import facts, points, write_table
 
 
@@ -30,7 +31,7 @@ def test_inspect_shows_each_cluster_in_the_users_units(evostream):
     for found, cluster in zip(described["clusters"], model.clusters.values(), strict=True):
         spreads = np.sqrt(np.diag(cluster.covariance))
         assert (found["mean"], found["standard_deviation"]) == (cluster.mean.tolist(), spreads.tolist())
-        assert all(text in out for text in map(mean_and_spread, cluster.mean, spreads))
+        assert all(text in out for text in map(spread, cluster.mean, spreads))
 
 
 def test_of_many_features_inspect_shows_those_that_set_the_clusters_apart(evostream):
