@@ -58,7 +58,7 @@ def threshold(state: State, density: int, rate: float) -> float:
     start = _level(above, edges, min(TAIL_SCORES, above[0] / 4))
     beyond = np.maximum(np.minimum(edges[1:], 700.0) - start, 0.0)
     counts = -np.diff(above) * (beyond > 0)
-    slope = counts @ beyond / counts.sum()
+    slope = counts @ beyond / max(counts.sum(), 1.0)
     anchor = min(FEWEST_EXCEEDANCES, above[0] / 4)
     return math.exp(min(_level(above, edges, anchor) + slope * math.log(anchor / wanted), 700.0))
 

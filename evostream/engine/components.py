@@ -41,6 +41,8 @@ INCUMBENCY = 0.5
 POLISHING_STEPS, POLISHED = 6, 0.1
 # The rounds end once they are this many components' cost below the best, or have fallen that often.
 HOPELESS, MOST_FALLS = 20.0, 3
+# A best round with more components than this may only fit the grain of the cells, so the rounds go on.
+FEW_COMPONENTS = 16
 
 
 class MergeRule(NamedTuple):
@@ -69,6 +71,7 @@ class Mixture(NamedTuple):
     weights: np.ndarray
     means: np.ndarray
     covariances: np.ndarray  # (k, rows, d)
+    scatters: np.ndarray  # flat, and without the prior
     groups: np.ndarray  # the component that fits each cell best
     owners: np.ndarray  # (c, m): the components that share each cell
     shares: np.ndarray  # (c, m)
@@ -114,14 +117,15 @@ def _merge_in_rounds(
 ) -> tuple[Fit | None, Mixture]:
     """The best of the rounds that may be chosen, and the last round."""
     c = len(cloud.weights)
-    mixture, best, falls = pool_groups(cloud, np.arange(c)), None, 0
+    mixture, best, falls, is_lost = pool_groups(cloud, np.arange(c)), None, 0, False
     while True:
         is_early = mixture.size > EARLY_MULTIPLE * expected + EARLY_MARGIN
         fit = None if is_early or mixture.size > max(COARSE_ENOUGH * c, 1) else _fit(cloud, mixture)
         near, names = neighbours.nearest(mixture.means) if fit is None else fit.near, None
         if fit is not None:
             best, falls = (fit, 0) if best is None or fit.value > best.value else (best, falls + 1)
-            if fit.value < best.value - HOPELESS * cost or falls >= MOST_FALLS:
+            is_lost = fit.value < best.value - HOPELESS * cost or falls >= MOST_FALLS
+            if is_lost and best.mixture.size <= FEW_COMPONENTS:
                 return best, mixture
             names = neighbours.renumbering(np.bincount(fit.best, minlength=mixture.size) > 0)
             names = names if names.max() + 1 >= fewest else None
@@ -133,7 +137,7 @@ def _merge_in_rounds(
             return best or (_fit(cloud, mixture) if is_coarse else None), mixture
         most = int((EARLY_EDGES_PER_GAUSSIAN if is_early else EDGES_PER_GAUSSIAN) * mixture.size)
         surplus = int(SURPLUS_TAKEN * (mixture.size - NEAR_MULTIPLE * expected))
-        cheap = max(np.count_nonzero(edges.loss < COSTLY_EDGE * cost), surplus)
+        cheap = most if is_lost else max(np.count_nonzero(edges.loss < COSTLY_EDGE * cost), surplus)
         count = max(min(cheap, most), int(COSTLY_EDGES_PER_GAUSSIAN * mixture.size), 1)
         mixture = merge_cheapest(cloud, mixture, edges, min(count, mixture.size - fewest))
 
@@ -165,7 +169,7 @@ def _pool(cloud: Cloud, groups: np.ndarray, owners: np.ndarray, shares: np.ndarr
         np.zeros(rows * d),
         covariances,
     )
-    return Mixture(weights, means, covariances.reshape(k, rows, d), groups, owners, shares)
+    return Mixture(weights, means, covariances.reshape(k, rows, d), scatters, groups, owners, shares)
 
 
 def _component_cost(cloud: Cloud) -> float:
@@ -184,9 +188,12 @@ def _fit(cloud: Cloud, mixture: Mixture, near: np.ndarray | None = None) -> Fit:
     likelihood = fitting.assign(
         *cells, mixture.groups, near, log_peaks, mixture.means, precisions, shares, best, gap
     )
-    # A covariance costs what fitting noise would gain it, as in AIC, as far as the prior leaves it free.
+    # A covariance costs what fitting noise would gain it, as in AIC: over the directions that its samples
+    # span, and as far as the prior leaves it free. Half free, it gains the most for what it can predict.
     freedom = weights / (weights + PRIOR_SAMPLES + rows)
-    penalty = mixture.size * _component_cost(cloud) + d * (rows + 1) / 4 * (freedom @ freedom)
+    spanned = np.einsum("ke,ke->k", precisions, mixture.scatters) / (weights + 1e-300)
+    entries = spanned * (1 + (spanned if rows > 1 else 1)) / 4
+    penalty = mixture.size * _component_cost(cloud) + entries @ (freedom * (3 - 2 * freedom))
     return Fit(mixture, near, likelihood - penalty, best, shares)
 
 

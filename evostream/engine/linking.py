@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -32,21 +33,27 @@ VALLEY_DEPTH = 0.75
 VALLEY_ERRORS, VALLEY_ERRORS_ALONG = 1.8, 3.2
 # The last pass's verdict on a pair stands unless the evidence is this many times stronger, or weaker.
 INERTIA = 1.15
-# Two groups stay apart if both peaks are this many times denser than the pass between them.
-PROMINENCE = 4.0
+# A shape of many parts has many chances of a gap, so a valley in it needs more standard errors: this many
+# times the log of the number of its joints, up to that many.
+EXCESS_GROWTH, MOST_EXCESS = 0.7, 1.5
+# Two groups stay apart if both are this many times denser than the pass between them, and that many
+# standard errors more.
+PROMINENCE, PEAK_ERRORS = 2.0, 4.0
 
 
 class Links(NamedTuple):
     first: np.ndarray
     second: np.ndarray
     log_saddle: np.ndarray  # the density at the lowest point between them
+    excess: np.ndarray  # the standard errors by which a valley is surer than a lone pair may have
 
 
 def link(
     cloud: Cloud, mixture: Mixture, log_peaks: np.ndarray, rule: MergeRule, earlier: np.ndarray
 ) -> np.ndarray:
     """A group for each component. `earlier` is the cluster that each was mostly in, or -1."""
-    leaders, peaks = list(range(mixture.size)), log_peaks.tolist()
+    weights, peaks = mixture.weights.tolist(), log_peaks.tolist()
+    leaders, sizes, totals = list(range(mixture.size)), [1] * mixture.size, weights.copy()
 
     def leader(part: int) -> int:
         while leaders[part] != part:
@@ -55,11 +62,22 @@ def link(
 
     links = _find_links(cloud, mixture, log_peaks, rule, earlier)
     order = np.argsort(-links.log_saddle, kind="stable")
+    waiting = list(zip(*(column[order].tolist() for column in links), strict=True))
     # From the densest pass down, as in ToMATo, so that a thin bridge cannot join two peaks.
-    for first, second, saddle in zip(*(column[order].tolist() for column in links), strict=True):
-        low, high = sorted((leader(first), leader(second)), key=peaks.__getitem__)
-        if peaks[low] - saddle < np.log(PROMINENCE):
-            leaders[low] = high
+    while waiting:
+        doubtful, has_grown = [], False
+        for first, second, saddle, excess in waiting:
+            low, high = sorted((leader(first), leader(second)), key=peaks.__getitem__)
+            chance = PEAK_ERRORS / math.sqrt(min(weights[first], weights[second]))
+            if low == high or peaks[low] - saddle >= math.log(PROMINENCE) + chance:
+                continue
+            if excess > EXCESS_GROWTH * math.log(sizes[low] + sizes[high] - 1):
+                doubtful.append((first, second, saddle, excess))
+                continue
+            totals[high] += totals[low]
+            peaks[high] += (peaks[low] - peaks[high]) * totals[low] / totals[high]
+            leaders[low], sizes[high], has_grown = high, sizes[high] + sizes[low], True
+        waiting = doubtful if has_grown else []
     return neighbours.compact(np.array([leader(part) for part in range(mixture.size)]))
 
 
@@ -68,7 +86,7 @@ def _find_links(
 ) -> Links:
     edges = rule.edges(mixture, _touching(cloud, mixture)) if mixture.size > 1 else None
     if edges is None or not len(edges.first):
-        return Links(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
+        return Links(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0), np.empty(0))
     p, q, rows = edges.first, edges.second, cloud.floor.shape[0]
     pairs = np.stack([p, q])
     own, shift = mixture.covariances[pairs], mixture.means[q] - mixture.means[p]
@@ -91,11 +109,12 @@ def _find_links(
     inertia = np.where(is_known, np.where(earlier[p] == earlier[q], INERTIA, 1 / INERTIA), 1.0)
 
     depth, errors = _valleys(cloud, mixture, pairs, direction, squares)
-    joins = (gap < WIDEST_GAP) & (errors < inertia * (VALLEY_ERRORS + VALLEY_ERRORS_ALONG * slenderness))
+    excess = errors - inertia * (VALLEY_ERRORS + VALLEY_ERRORS_ALONG * slenderness)
+    joins = (gap < WIDEST_GAP) & (excess < MOST_EXCESS)
     joins &= (gap > CROSSING_GAP) | (overlap < CROSSING_OVERLAP)
     joins &= (gap < NESTED_GAP) | (bhattacharyya < ALIKE + ALIKE_ALONG * along.min(axis=0))
     log_saddle = np.minimum(log_peaks[p], log_peaks[q]) + np.log(depth)
-    return Links(p[joins], q[joins], log_saddle[joins])
+    return Links(p[joins], q[joins], log_saddle[joins], excess[joins])
 
 
 def _share_along(mixture: Mixture, own: np.ndarray, shift: np.ndarray) -> np.ndarray:
@@ -130,9 +149,7 @@ def _valleys(
         cloud.weights, mixture.owners, mixture.shares, pairs, positions, widths, STATIONS, WINDOWS, counts
     )
     broad = counts[:, :1]
-    bank = np.minimum(
-        np.maximum.accumulate(broad, axis=2), np.maximum.accumulate(broad[..., ::-1], axis=2)[..., ::-1]
-    )
+    bank = neighbours.filled(broad)
     scale = (WINDOWS / WINDOWS[0])[:, None]
     expected = bank * scale
     # Anscombe's transform gives a Poisson count a variance of one.

@@ -10,6 +10,7 @@ from evostream.engine import matrices, neighbours
 from evostream.engine.cells import Cells
 from evostream.engine.kernels.cells import FARTHEST_PLACE
 from evostream.engine.kernels.state import State
+from evostream.engine.neighbours import filled
 
 # The typical cell's shape is drawn this far toward the features' own scales. Left alone it would feed
 # on itself, as cells take the shape of the metric that made them.
@@ -20,6 +21,11 @@ WIDEST_CELL = 4.0
 # deviations. So one faulty reading cannot make a feature count for nothing.
 SPIKE_DEVIATIONS = 5.0
 SPIKE_ROUNDS = 6
+# A feature with valleys tells clusters apart, and its spread is mostly the distance between them. Its scale
+# narrows with the square of the share of its profile that is not valley, from the first share to the second.
+FULL_PROFILE, EMPTIEST_PROFILE = 0.6, 0.24
+# The profile has this many bins, over that many scales to each side.
+PROFILE_BINS, PROFILE_REACH = 64, 3.0
 # No component is thinner than this share of a cell's variance, so collinear features favour none.
 THINNEST = 0.01
 # A constant feature has no scale. This share of its value stands in, so that any change stands out.
@@ -82,8 +88,27 @@ def measure_features(cells: Cells, state: State) -> Scales:
         calm_centre, calm = _moments(cells.weight[:, None] * kept, cells.mean, within * kept)
     scale = np.sqrt(np.minimum(variance, SPIKE_DEVIATIONS**2 * calm) / departing + floor)
     varies &= scale > SMALLEST_SCALE
+    unit = np.where(varies, scale, 1.0)
+    offsets, deviations = (cells.mean - calm_centre) / unit, np.sqrt(squares + floor) / unit
+    fullness = _fullness(cells.weight, offsets, deviations, state.n_samples)
+    scale *= (fullness.clip(EMPTIEST_PROFILE, FULL_PROFILE) / FULL_PROFILE) ** 2
     stand_in = CONSTANT_SCALE * np.where(np.abs(centre) > SMALLEST_SCALE, np.abs(centre), 1.0)
     return Scales(calm_centre, np.where(varies, scale, stand_in), floor, varies)
+
+
+def _fullness(weights: np.ndarray, offsets: np.ndarray, deviations: np.ndarray, n_samples: int) -> np.ndarray:
+    """For each feature, the area of its histogram over the area once its valleys are filled."""
+    d, per_unit = offsets.shape[1], PROFILE_BINS / (2 * PROFILE_REACH)
+    # A cell is a box with its variance, but no narrower than a histogram of the samples could resolve.
+    reach = np.maximum(3**0.5 * deviations, (n_samples + 1) ** (-1 / 3) / 2)
+    first = ((offsets - reach + PROFILE_REACH) * per_unit).clip(0, PROFILE_BINS - 1).astype(np.int64)
+    last = ((offsets + reach + PROFILE_REACH) * per_unit).clip(0, PROFILE_BINS - 1).astype(np.int64) + 1
+    heights, starts = (weights[:, None] / (last - first)).ravel(), np.arange(d) * (PROFILE_BINS + 1)
+    rises, falls = (
+        np.bincount((at + starts).ravel(), heights, d * (PROFILE_BINS + 1)) for at in (first, last)
+    )
+    profile = (rises - falls).reshape(d, -1).cumsum(axis=1)
+    return weights.sum() / np.maximum(filled(profile).sum(axis=1), weights.sum())
 
 
 def _moments(weights: np.ndarray, means: np.ndarray, within: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -26,6 +26,12 @@ def pairs_of(neighbours: np.ndarray, names: np.ndarray | None = None) -> np.ndar
     return pairs[:, :count].copy()
 
 
+def filled(profiles: np.ndarray) -> np.ndarray:
+    """With each valley along the last axis filled to the level of its lower bank."""
+    from_right = np.maximum.accumulate(profiles[..., ::-1], axis=-1)[..., ::-1]
+    return np.minimum(np.maximum.accumulate(profiles, axis=-1), from_right)
+
+
 def renumbering(is_used: np.ndarray) -> np.ndarray:
     """New numbers from 0 for the labels in use, in their order, and -1 for the rest."""
     return is_used.cumsum() * is_used - 1

@@ -7,10 +7,10 @@ from evostream.engine.kernels.state import State
 
 # A pass is due when the youngest cluster has grown older by a share, the pace. That is quick after a pass
 # that changed the clusters, and slows by a factor with each that did not.
-QUICKEST_PACE, SLOWEST_PACE, SLOWING = 0.25, 1.0, 1.6
+QUICKEST_PACE, SLOWEST_PACE, SLOWING = 0.12, 1.0, 1.6
 # The pace stays quick while the stream is short and every sample is news: it may slow by one for each
 # so many samples.
-SLOWING_SAMPLES = 4000
+SLOWING_SAMPLES = 12_000
 # Passes take a few milliseconds, so at this spacing they cost little, and no answer is staler.
 LONGEST_INTERVAL = 65536
 # And below this spacing they would be all of the cost. A new model doubles its samples up to it.

@@ -15,6 +15,8 @@ from evostream.engine.metric import Cloud
 FEWEST_SAMPLES = 8.0
 # Background is at least this many times less dense than the clusters that lie in it.
 BACKGROUND_CONTRAST = 4.0
+# It is also this many times wider in variance, or a rare cluster of usual width would pass for it.
+BACKGROUND_WIDTH = 3.5
 # And they outweigh it by this much, which a ring around a blob of its own size does not satisfy.
 BACKGROUND_OUTWEIGHED = 1.5
 # A group with less than this share of the stream, and this many times wider in variance than is
@@ -38,6 +40,9 @@ def select_clusters(cloud: Cloud, mixture: Mixture, log_peaks: np.ndarray, group
     peaks = np.full(n_groups, -np.inf)
     np.maximum.at(peaks, groups, log_peaks)
     is_denser = peaks[groups] > peaks[:, None] + math.log(BACKGROUND_CONTRAST)
+    log_volumes = 2 * (np.log(mixture.weights) - log_peaks) / d
+    own_volumes = np.bincount(groups, mixture.weights * log_volumes) / weights
+    is_denser &= log_volumes < own_volumes[:, None] - math.log(BACKGROUND_WIDTH)
     suspects = np.flatnonzero(~is_noise & (is_denser @ mixture.weights > BACKGROUND_OUTWEIGHED * weights))
     if len(suspects):
         pooled = pool_groups(cloud, groups[mixture.groups])
