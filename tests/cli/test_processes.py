@@ -1,5 +1,6 @@
 """What only a real process shows: pipes, terminals, signals and a cold start."""
 
+import _thread
 import os
 import shutil
 import signal
@@ -14,6 +15,7 @@ import pytest
 
 from evostream import load
 from evostream.cli.checkpoints import Checkpoints
+from evostream.cli.signals import Stopped, StopSignals
 from evostream.cli.stopwatch import CACHED, COMPILING, NOT_CACHED
 from tests.cli.support import HEADER, ROOT, answers, facts, lines, points, wait_for, write_table
 
@@ -37,6 +39,21 @@ def test_a_live_pipe_is_answered_line_by_line_and_a_signal_saves(evostream, star
     assert facts(err)["model"] == "m.evo, with 30 samples"
     assert load("m.evo").clusterer.n_samples == 30
     assert output == from_a_file
+
+
+def test_a_signal_that_did_not_interrupt_the_read_still_stops_it():
+    reading, writing = os.pipe()
+    # This marks the signal as having come, and interrupts no system call.
+    signaller = threading.Timer(0.1, _thread.interrupt_main, [signal.SIGTERM])
+    rescuer = threading.Timer(20, os.write, [writing, b"row"])
+    with StopSignals() as signals, pytest.raises(Stopped), signals.waiting():
+        signaller.start()
+        rescuer.start()
+        os.read(reading, 1)
+    assert rescuer.is_alive()
+    rescuer.cancel()
+    os.close(reading)
+    os.close(writing)
 
 
 def test_a_closed_pipe_ends_the_run_quietly(start):

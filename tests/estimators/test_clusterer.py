@@ -142,7 +142,7 @@ def test_degenerate_features_are_ordinary(rows):
 
 
 def test_repeated_rows_are_ordinary():
-    rows = np.array([X[TRUTH == label][index % 10] for index, label in enumerate(TRUTH)])
+    rows = np.array([X[label == TRUTH][index % 10] for index, label in enumerate(TRUTH)])
     model = clusterer_on(rows, half_life=None)
     labels = model.predict_many(rows)
     # Each distinct row may count as a cluster, but none mixes the blobs.
