@@ -74,7 +74,7 @@ def aim_tracks(state: State, clusters: Cells, variances: np.ndarray) -> None:
     state.put("cluster_centre", clusters.mean)
     state.put("cluster_interval", np.maximum(clusters.span / clusters.samples, 1.0))
     # A centre from few samples is itself off, by as much as an average of residuals may be.
-    seen = np.maximum(clusters.samples[:, None] * clusters.observed / clusters.weight[:, None], 1e-9)
+    seen = np.maximum(_distinct(clusters)[:, None] * clusters.observed / clusters.weight[:, None], 1e-9)
     is_moving = state.used("cluster_motion")[:, None] == MOVING
     doubt = np.where(is_moving, 1.0, 1 + 2 * tracking.WATCH_SAMPLES / seen)
     state.put("cluster_sharpness", 1 / np.sqrt(variances) / np.sqrt(doubt))
@@ -88,7 +88,7 @@ def set_in_motion(cells: Cells, clusters: Cells, state: State) -> Cells | None:
     the cells if that has changed any.
     """
     motion, velocity, memory = (state.used("cluster_" + name) for name in ("motion", "velocity", "memory"))
-    interval, samples = state.used("cluster_interval"), clusters.samples[:, None]
+    interval, samples = state.used("cluster_interval"), _distinct(clusters)[:, None]
     drift = np.abs(velocity) * state.used("cluster_sharpness") * interval[:, None] * SETTLED_SAMPLES
     has_settled = (motion == MOVING) & ((memory > SETTLED_SAMPLES) & (drift < SETTLED_DRIFT)).all(axis=1)
 
@@ -115,6 +115,11 @@ def set_in_motion(cells: Cells, clusters: Cells, state: State) -> Cells | None:
     return _carried_forward(
         cells, np.where(cells.cluster[:, None] == NONE, 0.0, slope[cells.cluster]), state.n_samples
     )
+
+
+def _distinct(clusters: Cells) -> np.ndarray:
+    """Copies of a sample are no further evidence of where its cluster is."""
+    return np.clip(clusters.weight / clusters.copies, 1.0, clusters.samples)
 
 
 def _carried_forward(cells: Cells, velocity: np.ndarray, now: float) -> Cells:

@@ -8,14 +8,17 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri
 
-from evostream.engine.kernels.scoring import RARITY, bin_edges
-from evostream.engine.kernels.state import State
+from evostream.engine.kernels.scoring import bin_edges
+from evostream.engine.kernels.state import FAMILIAR, MIXTURE, State
 
 # No alarm is raised before this many samples.
 WARM_UP = 200
 # The record fades as the stream grows, since early scores came from a cruder model, and by e over this
 # many samples at the least, so that it keeps up with a stream that changes.
 RECORD_SAMPLES = 100_000
+# Recent scores join the record when the stream has grown by this share, within those bounds. So a threshold
+# that a pass has made too low corrects itself before it has cost many alarms.
+SETTLING_SHARE, SETTLING_SAMPLES = 0.04, (64, 4096)
 # Quantiles with fewer scores than this above them are too uncertain, and come from the tail's slope.
 FEWEST_EXCEEDANCES = 10
 TAIL_SCORES = 40
@@ -24,6 +27,8 @@ UNCALIBRATED_MARGIN = 3.0
 # Scores beyond a level are outliers, not tail, if there are this many times more of them than the
 # tail up to that level leads one to expect, and they are at most that share of the stream.
 EXCESS, MOST_OUTLIERS = 6.0, 0.25
+# The level is at least this far past that of a novel sample. Nearer in, skew alone can look like a gap.
+GROSS_MARGIN = 30.0
 
 
 class Rule(NamedTuple):
@@ -40,6 +45,7 @@ def settle(state: State) -> None:
     state.scores_settled[:] = kept * state.scores_settled + state.scores_recent
     state.scores_recent[:] = 0.0
     state.settled_at = state.n_samples
+    state.settling_due = now + int(np.clip(SETTLING_SHARE * now, *SETTLING_SAMPLES))
 
 
 def threshold(state: State, density: int, rate: float) -> float:
@@ -49,8 +55,8 @@ def threshold(state: State, density: int, rate: float) -> float:
     counts, edges = state.scores_settled[density], bin_edges(state.d)
     if counts.sum() < TAIL_SCORES:
         return UNCALIBRATED_MARGIN * float(chdtri(state.d, rate))
-    above = np.append(counts[::-1].cumsum()[::-1], 0.0)
-    above = np.maximum(above - _outliers(above, edges, state.stray_gate + RARITY), 0.0)
+    above, familiar = _above(counts), _above(state.scores_settled[FAMILIAR] * (density == MIXTURE))
+    above = np.maximum(above - _outliers(above, familiar, edges, state.novel_gate + GROSS_MARGIN), 0.0)
     wanted = rate * above[0]
     if wanted >= FEWEST_EXCEEDANCES:
         return math.exp(_level(above, edges, wanted))
@@ -63,19 +69,24 @@ def threshold(state: State, density: int, rate: float) -> float:
     return math.exp(min(_level(above, edges, anchor) + slope * math.log(anchor / wanted), 700.0))
 
 
+def _above(counts: np.ndarray) -> np.ndarray:
+    """How many scores are above each edge of the bins."""
+    return np.append(counts[::-1].cumsum()[::-1], 0.0)
+
+
 def _level(above: np.ndarray, edges: np.ndarray, count: float) -> float:
     """The log remoteness with that many scores above it: the top of a bin, so that ties stay below."""
     return float(min(edges[np.searchsorted(-above, -count)], 700.0))
 
 
-def _outliers(above: np.ndarray, edges: np.ndarray, gross: float) -> float:
+def _outliers(above: np.ndarray, familiar: np.ndarray, edges: np.ndarray, gross: float) -> float:
     """How many scores lie apart from the tail of the rest, at `gross` remoteness or more.
 
     The log of a clean score has a tail that falls at least exponentially, even for heavy-tailed data.
     So two neighbouring stretches of it bound what may lie beyond them.
     """
     median = _level(above, edges, above[0] / 2)
-    levels = edges[(edges > median) & (edges >= math.log(gross) - 0.5) & (above > 0)]
+    levels = edges[(edges > median) & (edges >= math.log(gross)) & (above > 0)]
     if not len(levels):
         return 0.0
     stretch = (levels - median) / 2
@@ -83,6 +94,7 @@ def _outliers(above: np.ndarray, edges: np.ndarray, gross: float) -> float:
     lower, upper = first - second, second - beyond
     ratio = np.minimum((upper + 1) / (lower + 1), 0.99)
     expected = (upper + 1) * ratio / (1 - ratio)
+    beyond -= np.interp(levels, edges, familiar)
     is_apart = (beyond > EXCESS * expected + 3) & (beyond < MOST_OUTLIERS * above[0])
     if not is_apart.any():
         return 0.0

@@ -22,11 +22,12 @@ class Cells(NamedTuple):
 
     weight: np.ndarray
     squares: np.ndarray  # the sum of the squared weights
+    repeats: np.ndarray  # the sum over the samples of their weight times that of all copies of them
     arrival: np.ndarray  # the mean position of the samples in the stream
     arrival_scatter: np.ndarray
     mean: np.ndarray  # (c, d)
     observed: np.ndarray  # (c, d): the weight that had each feature
-    trend: np.ndarray  # type: ignore[assignment]  # (c, d): the scatter of each feature with arrival
+    trend: np.ndarray  # (c, d): the scatter of each feature with arrival
     scatter: np.ndarray  # (c, rows, d)
     cluster: np.ndarray
     component: np.ndarray
@@ -60,6 +61,11 @@ class Cells(NamedTuple):
         return np.maximum(self.weight**2 / np.maximum(self.squares, np.finfo(float).tiny), 1.0)
 
     @property
+    def copies(self) -> np.ndarray:
+        """The weight that came with each distinct value, before any decay: 1 in an ordinary stream."""
+        return self.repeats / self.weight
+
+    @property
     def span(self) -> np.ndarray:
         """The length of the stretch of the stream over which the samples came, were they evenly spread."""
         return np.sqrt(12 * self.arrival_scatter / self.weight) + 1
@@ -82,6 +88,7 @@ class Cells(NamedTuple):
         return Cells(
             weight.ravel(),
             np.bincount(shifted, self.squares, n_groups + 1)[1:],
+            np.bincount(shifted, self.repeats, n_groups + 1)[1:],
             arrival.ravel(),
             arrival_scatter.ravel(),
             mean,
@@ -104,7 +111,7 @@ class Cells(NamedTuple):
 
     def decayed(self, kept: float) -> Cells:
         """With every sample's weight multiplied by `kept`."""
-        scaled = ("weight", "arrival_scatter", "observed", "trend", "scatter")
+        scaled = ("weight", "repeats", "arrival_scatter", "observed", "trend", "scatter")
         return self._replace(squares=self.squares * kept**2, **{n: getattr(self, n) * kept for n in scaled})
 
     def shortened(self, kept: np.ndarray, now: float) -> Cells:
@@ -113,6 +120,7 @@ class Cells(NamedTuple):
         return self._replace(
             weight=self.weight * kept,
             squares=self.squares * kept,
+            repeats=self.repeats * kept,
             arrival=now - (now - self.arrival) * kept,
             arrival_scatter=self.arrival_scatter * kept**3,
             observed=self.observed * column,
@@ -153,6 +161,6 @@ def _pool(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     total, centre = np.zeros((2, n_groups, means.shape[1]))
     scatter, factors = np.zeros((n_groups, *scatters.shape[1:])), np.zeros(means.shape)
-    arrays = (np.ascontiguousarray(array) for array in (groups, observed, means, scatters))
-    pool_with_gaps(*arrays, total, centre, scatter, factors)
+    groups, observed, means, scatters = map(np.ascontiguousarray, (groups, observed, means, scatters))
+    pool_with_gaps(groups, observed, means, scatters, total, centre, scatter, factors)
     return total, centre, scatter, factors

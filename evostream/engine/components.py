@@ -137,7 +137,7 @@ def _merge_in_rounds(
             return best or (_fit(cloud, mixture) if is_coarse else None), mixture
         most = int((EARLY_EDGES_PER_GAUSSIAN if is_early else EDGES_PER_GAUSSIAN) * mixture.size)
         surplus = int(SURPLUS_TAKEN * (mixture.size - NEAR_MULTIPLE * expected))
-        cheap = most if is_lost else max(np.count_nonzero(edges.loss < COSTLY_EDGE * cost), surplus)
+        cheap = most if is_lost else max(int(np.count_nonzero(edges.loss < COSTLY_EDGE * cost)), surplus)
         count = max(min(cheap, most), int(COSTLY_EDGES_PER_GAUSSIAN * mixture.size), 1)
         mixture = merge_cheapest(cloud, mixture, edges, min(count, mixture.size - fewest))
 

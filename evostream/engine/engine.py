@@ -11,6 +11,7 @@ import numpy as np
 from evostream.engine import adaptation, alarms, growth, schedule
 from evostream.engine.cells import Cells
 from evostream.engine.compression import compress
+from evostream.engine.evidence import as_evidence
 from evostream.engine.identity import Event
 from evostream.engine.kernels import calls
 from evostream.engine.kernels.state import MIXTURE, State
@@ -84,7 +85,7 @@ class Engine:
         start = 0
         while start < n:
             end = calls.run_rows(self.state.address, rows, *learned, start, jobs, density, labels, scores)
-            if alarm is not None and needs_density:
+            if alarm is not None and alarm.log_epsilon is not None:
                 anomalies[start:end] = scores[2, start:end] < alarm.log_epsilon
             elif alarm is not None:
                 anomalies[start:end] = scores[1, start:end] > self._threshold(density, alarm.rate)
@@ -100,7 +101,8 @@ class Engine:
 
     def _is_upkeep_due(self) -> bool:
         state = self.state
-        return state.n_cells > 0 and (state.n_samples >= state.due or state.n_cells == state.capacity)
+        is_time = state.n_samples >= min(state.due, state.settling_due)
+        return state.n_cells > 0 and (is_time or state.n_cells == state.capacity)
 
     def cells(self) -> Cells:
         """The cells, with their weights as they are now."""
@@ -112,7 +114,14 @@ class Engine:
         )
 
     def upkeep(self) -> None:
-        """Make room if the cells are all in use, and run a pass if one is due."""
+        """Make room if the cells are all in use, run a pass if one is due, and renew the alarms."""
+        state = self.state
+        if state.n_samples >= state.due or state.n_cells == state.capacity:
+            self._rework_cells()
+        alarms.settle(state)
+        self._thresholds.clear()
+
+    def _rework_cells(self) -> None:
         state = self.state
         if state.half_life < math.inf:
             calls.rescale(state.address)
@@ -124,8 +133,6 @@ class Engine:
             is_stale = state.n_samples > METRIC_LIFETIME * state.passed_at
             metric = self.fit_metric(cells)[0] if is_stale else Metric.read(state)
             self._write(compress(cells, metric) if cells.size == state.capacity else cells, metric)
-        alarms.settle(state)
-        self._thresholds.clear()
 
     def run_pass(self, cells: Cells) -> None:
         """Make these the model's cells, and find their clusters."""
@@ -149,7 +156,8 @@ class Engine:
     def fit_metric(self, cells: Cells) -> tuple[Metric, Scales]:
         state = self.state
         earlier = Metric.read(state)
-        completed = cells.completed(earlier.sharpness if earlier.sharpness.any() else cells.sharpness())
+        sharpness = earlier.sharpness if earlier.sharpness.any() else cells.sharpness()
+        completed = as_evidence(cells).completed(sharpness)
         scales = measure_features(completed, state)
         n_varying = int(np.count_nonzero(scales.varies))
         # The scale that stood in for a constant feature depends on its units, so it must leave no trace.

@@ -155,7 +155,8 @@ def coarsened(site: Engine, fewest: float) -> Engine:
     for name in ("feature_step", "feature_votes", "cluster_id", "cluster_heard"):
         state.put(name, source.used(name))
     # A feature's usual value is some sample's value, so it goes only if enough samples had it.
-    is_common = source.used("feature_lead") * cells.samples.sum() >= fewest * source.used("feature_votes")
+    lead = source.used("feature_lead") * 2 ** ((source.epoch - source.now) / source.half_life)
+    is_common = lead * cells.samples.sum() >= fewest * cells.weight.sum()
     for name in ("feature_mode", "feature_lead"):
         state.put(name, source.used(name) * is_common)
     state.scores_recent += source.scores_settled + source.scores_recent

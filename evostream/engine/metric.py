@@ -128,7 +128,7 @@ def fit_metric(cells: Cells, scales: Scales, earlier: Metric | None) -> Metric:
     places = earlier.places(cells.mean)
     neighbour = neighbours.nearest(places, 1)[:, -1]
     lent = np.minimum(cells.weight, 1.0)
-    evidence = cells.weight * (1 - 1 / cells.samples) + lent
+    evidence = np.maximum(cells.weight - cells.copies, 0.0) + lent
     widths = (
         earlier.spreads(cells.scatter) + lent * ((places - places[neighbour]) ** 2).sum(axis=1) / 2
     ) / evidence

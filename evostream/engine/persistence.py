@@ -5,6 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from evostream.engine.cells import Cells
+from evostream.engine.kernels.scoring import NEAR_MASS
+from evostream.engine.kernels.state import NONE
 
 # A component is fully trusted once its samples span this many of the stream's, or half of all that
 # the model remembers. Trust grows with the square of the span, so a burst a fifth as long has 4%.
@@ -13,6 +15,9 @@ TRUSTED_SPAN = 2500.0
 VOUCHING_SHARE = 0.005
 # Stands for no vouching at all, and keeps products with distances finite.
 UTTER_DOUBT = 1e100
+# The anomalies that a model has learned lie in the most remote fifth of it, where they would vouch for each
+# other. Mass there falls with this power of its own remoteness.
+FRINGE_SHARE, FRINGE_FALLOFF = 0.2, 3
 
 
 def weigh_components(
@@ -31,3 +36,19 @@ def weigh_components(
     width = np.maximum(1.0, widths / np.exp(mass @ np.log(widths)))
     rarity = np.maximum(1.0, VOUCHING_SHARE * rate.sum() / np.maximum(rate, 1e-30 * rate.sum())) ** 2
     return mass, np.where(is_clustered, np.minimum(width * rarity / trust, UTTER_DOUBT), UTTER_DOUBT)
+
+
+def without_fringe(mass: np.ndarray, places: np.ndarray, clusters: np.ndarray) -> np.ndarray:
+    """The cells' mass, less that of the remote ones. A large cluster keeps its total, however wide it is."""
+    lengths = (places**2).sum(axis=1)
+    distances = lengths[:, None] + lengths - 2 * places @ places.T.copy()
+    order = distances.argsort(axis=1)
+    taken = np.diff(np.minimum(mass[order].cumsum(axis=1), NEAR_MASS), prepend=0.0) / NEAR_MASS
+    remoteness = 1 + np.abs((taken * np.take_along_axis(distances, order, axis=1)).sum(axis=1))
+    order = remoteness.argsort(kind="stable")
+    edge = remoteness[order[np.searchsorted(mass[order].cumsum(), 1 - FRINGE_SHARE)]]
+    kept = mass * np.maximum(np.minimum(1.0, edge / remoteness) ** FRINGE_FALLOFF, 1e-30)
+    before, after = (np.bincount(clusters - NONE, values)[clusters - NONE] for values in (mass, kept))
+    is_large = (before >= NEAR_MASS) & (clusters != NONE)
+    kept[is_large] *= before[is_large] / after[is_large]
+    return kept / kept.sum()

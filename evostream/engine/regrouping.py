@@ -7,10 +7,11 @@ import numpy as np
 from evostream.engine import adaptation, identity, matrices, neighbours
 from evostream.engine.cells import Cells
 from evostream.engine.components import Mixture, find_components
+from evostream.engine.evidence import as_evidence
 from evostream.engine.kernels.state import NONE, State
 from evostream.engine.linking import link
 from evostream.engine.metric import Cloud, Metric, Scales, whiten
-from evostream.engine.persistence import weigh_components
+from evostream.engine.persistence import weigh_components, without_fringe
 from evostream.engine.selection import select_clusters, with_count
 from evostream.engine.settings import Settings
 
@@ -19,7 +20,8 @@ def regroup(
     cells: Cells, metric: Metric, scales: Scales, state: State, settings: Settings
 ) -> tuple[Cells, Cells, list[identity.Event]]:
     """Write the components and clusters to the state. Return the labelled cells, the clusters and events."""
-    completed = cells.completed(metric.sharpness)
+    evidence = as_evidence(cells)
+    completed = evidence.completed(metric.sharpness)
     cloud, rule = whiten(completed, metric, scales), settings.merge_rule(state.d)
     mixture = find_components(cloud, rule, _incumbent(cells, cloud), settings.n_clusters or 1)
     whiteners = matrices.whiteners(mixture.covariances)
@@ -41,29 +43,30 @@ def regroup(
     state.next_id = max(state.next_id, int(succession.ids.max()) + 1)
     adaptation.inherit_tracks(state, succession)
     labels = _with_outskirts(cloud, mixture, whiteners, log_peaks, cluster_of, state.stray_gate)
-    clusters = cells.pooled(labels, state.n_clusters)
+    clusters = evidence.pooled(labels, state.n_clusters)
     seen = np.where(clusters.observed > 0, clusters.observed, 1.0)
-    variances = (matrices.diagonal(clusters.scatter) + metric.sharpness**-2) / seen + scales.floor
+    with np.errstate(over="ignore"):  # a cluster of infinite width is merely never seen to move
+        variances = (matrices.diagonal(clusters.scatter) + metric.sharpness**-2) / seen + scales.floor
     adaptation.aim_tracks(state, clusters, variances)
 
     parts = completed.pooled(mixture.groups, mixture.size)
     widths = matrices.diagonal(mixture.covariances).mean(axis=1)
     memory_span = float(parts.total().span[0])
     mass, doubt = weigh_components(parts, widths, cluster_of != NONE, memory_span, state.n_samples)
+    state.cell_unit = float(np.exp(mass @ np.log(widths)))
+    cell_mass = without_fringe(cloud.weights * (mass / parts.weight)[mixture.groups], cloud.places, labels)
     order = np.argsort(cluster_of == NONE, kind="stable")
     log_volume = np.log(matrices.diagonal(metric.whitener)).sum() - np.log(cloud.weights.sum())
     state.n_components, state.n_clustered = mixture.size, int(np.count_nonzero(cluster_of != NONE))
-    state.cell_unit = float(np.exp(mass @ np.log(widths)))
     for name, values in {
         "cluster": cluster_of,
         "log_peak": log_peaks + log_volume,
-        "mass": mass,
+        "mass": np.bincount(mixture.groups, cell_mass, mixture.size),
         "doubt": doubt,
         "mean": _raw_means(mixture, completed.mean, cloud.weights, parts.mean),
         "whitener": matrices.product(whiteners, metric.whitener),
     }.items():
         state.put("component_" + name, values[order])
-    cell_mass = cells.weight * (mass / parts.weight)[mixture.groups]
     cells = cells._replace(cluster=labels, component=order.argsort()[mixture.groups], mass=cell_mass)
     return cells, clusters, succession.events
 

@@ -48,7 +48,7 @@ def _seconds(moment: date | np.datetime64) -> float:
     """A time with no zone counts as UTC, so that the model does not depend on the machine."""
     if isinstance(moment, datetime) and moment.tzinfo:
         moment = moment.astimezone(UTC).replace(tzinfo=None)
-    return float((np.datetime64(moment, "us") - _EPOCH) / np.timedelta64(1, "s"))
+    return float((np.array(moment, "datetime64[us]") - _EPOCH) / np.timedelta64(1, "s"))
 
 
 def read_stamps(t: Any, n: int) -> tuple[str, np.ndarray]:
@@ -106,7 +106,8 @@ def read_weights(w: Any, n: int) -> np.ndarray:
     if not is_valid.all():
         row = is_valid.argmin()
         raise ValueError(
-            f"The weight w must be 0 or between {LIGHTEST:g} and {HEAVIEST:g}, but row {row} has {weights[row]}."
+            f"The weight w must be 0 or between {LIGHTEST:g} and {HEAVIEST:g}, "
+            f"but row {row} has {weights[row]}."
         )
     return weights
 

@@ -193,7 +193,7 @@ class EvolvingGaussianClusterer(base.Clusterer):
         for other in others:
             _require_clusterer("merge", other)
         sharing.require_same((self, *others), ("half_life", "absent", "measure", "threshold"))
-        return self._with(sharing.merged([model._learner for model in (self, *others)]))
+        return self._with(sharing.merged([self._learner, *(other._learner for other in others)]))
 
     def match(self, site: EvolvingGaussianClusterer) -> dict[int, int]:
         """For each cluster id of another model, the id that most of its samples have in this one."""

@@ -37,14 +37,15 @@ def merged(sites: Sequence[Learner]) -> Learner:
         )
     if len({site.engine.settings.is_diagonal(d) for site in sites}) > 1:
         raise ValueError(
-            "Models with full and with diagonal covariance cannot be merged. Give every site the same covariance."
+            "Models with full and with diagonal covariance cannot be merged. "
+            "Give every site the same covariance."
         )
     clocks = {site.clock for site in sites} - {None}
     forgets_by_time = settings.half_life < np.inf
     if len(clocks) > 1 and forgets_by_time:
         raise ValueError(
-            f"The sites' clocks differ ({' and '.join(sorted(map(str, clocks)))}), so their half-lives are not "
-            "in one unit. Give every site time stamps of one kind, or give none stamps."
+            f"The sites' clocks differ ({' and '.join(sorted(map(str, clocks)))}), so their half-lives "
+            "are not in one unit. Give every site time stamps of one kind, or give none stamps."
         )
     result = copy.copy(sites[0])
     result.features, result.clock = features, clocks.pop() if len(clocks) == 1 else None

@@ -67,7 +67,7 @@ def unmasked(values: Any) -> np.ndarray:
     if not isinstance(values, np.ma.MaskedArray):
         return np.asarray(values)
     if values.dtype.kind in "fiub":
-        return values.astype(float).filled(np.nan)
+        return np.ma.filled(values.astype(float), np.nan)
     blank = np.array("NaT", values.dtype) if values.dtype.kind in "mM" else np.array(None)
     return np.where(np.ma.getmaskarray(values), blank, values.data)
 
@@ -84,8 +84,9 @@ def _read_array(X: Any, known: tuple[Hashable, ...], time_key: Hashable | None) 
         return Table(known, np.empty((0, len(known))), None, None)
     if array.ndim != 2:
         raise ValueError(
-            f"X must be a 2-D array or an eager data frame with a row for each sample, not {type(X).__name__} "
-            f"of shape {array.shape}. Use X.reshape(-1, 1) for one feature, and the _one methods for dicts."
+            f"X must be a 2-D array or an eager data frame with a row for each sample, "
+            f"not {type(X).__name__} of shape {array.shape}. "
+            "Use X.reshape(-1, 1) for one feature, and the _one methods for dicts."
         )
     names = tuple(X.names) if isinstance(X, Columns) else _positional_names(array.shape[1], known, time_key)
     if len(names) != array.shape[1] or len(set(names)) != len(names):

@@ -19,7 +19,8 @@ from tests.estimators.support import NAMES, blobs, dicts, knowledge, taught
 SAMPLES = dicts(blobs(120)[0])
 GOOD = SAMPLES[0]
 ONE_SAMPLE_CALLS = (
-    "learn_one", "predict_one", "predict_proba_one", "score_one", "is_anomaly", "log_density_one", "explain_one"
+    "learn_one", "predict_one", "predict_proba_one",
+    "score_one", "is_anomaly", "log_density_one", "explain_one",
 )  # fmt: skip
 BATCH_CALLS = ("learn_many", "predict_many", "score_many", "process_many")
 

@@ -86,7 +86,7 @@ def open_cell(state: State, like: int) -> int:
     cell, x, mean, scatter = state.n_cells, state.sample, state.cell_mean, state.cell_scatter
     state.n_cells += 1
     state.cell_weight[cell] = state.cell_squares[cell] = state.cell_arrival_scatter[cell] = 0.0
-    state.cell_mass[cell] = state.cell_handicap[cell] = 0.0
+    state.cell_repeats[cell] = state.cell_mass[cell] = state.cell_handicap[cell] = 0.0
     state.cell_arrival[cell], state.cell_gate[cell] = state.n_samples, state.gate
     for j in range(state.d):
         mean[cell, j] = x[j] if x[j] == x[j] else mean[like, j]
@@ -145,17 +145,23 @@ def add_to_cell(state: State, cell: int, weight: float) -> None:
 
 
 @subroutine
-def survey_features(state: State, weight: float) -> None:
-    """Note each feature's finest step, and run a majority vote (Boyer and Moore) for its usual value."""
+def survey_features(state: State, weight: float) -> bool:
+    """Note each feature's finest step, and run a majority vote (Boyer and Moore) for its usual value.
+
+    Return whether the sample repeats the one before.
+    """
     x, last, step = state.sample, state.feature_last, state.feature_step
     mode, lead, votes = state.feature_mode, state.feature_lead, state.feature_votes
+    is_repeat = True
     for j in range(state.d):
         value = x[j]
         if value == value:
             change = abs(value - last[j])
             step[j] = change if 0 < change < step[j] else step[j]
+            is_repeat &= change == 0
             last[j] = value
             votes[j] += weight
             margin = lead[j] + (weight if value == mode[j] else -weight)
             mode[j] = value if margin < 0 else mode[j]
             lead[j] = abs(margin)
+    return is_repeat

@@ -28,20 +28,24 @@ SILENCE_CHECK = 256
 def learn(state: State, weight: float, time: float) -> bool:
     """Return whether upkeep is due. A `time` of NaN means that samples are the clock."""
     state.n_samples += 1
+    stored = weight
     if state.half_life < math.inf:
-        weight *= _growth(state, time if time == time else float(state.n_samples))
-    if weight > 0:
-        cells.survey_features(state, weight)
+        stored *= _growth(state, time if time == time else float(state.n_samples))
+    if stored > 0:
+        is_repeat = cells.survey_features(state, stored)
+        state.run_weight = state.run_weight + weight if is_repeat else weight
         if state.watched >> 1:
-            cells.add_to_moments(state, state.whole_mean, state.whole_observed, state.whole_scatter, weight)
-        _place_sample(state, weight)
+            cells.add_to_moments(state, state.whole_mean, state.whole_observed, state.whole_scatter, stored)
+        _place_sample(state, stored, weight, is_repeat)
     if state.adapts and state.n_samples % SILENCE_CHECK == 0 and tracking.any_silent(state):
         _hasten(state)
-    return state.n_samples >= state.due or state.n_cells == state.capacity
+    return state.n_samples >= min(state.due, state.settling_due) or state.n_cells == state.capacity
 
 
 @inlined
-def _place_sample(state: State, weight: float) -> None:
+def _place_sample(state: State, weight: float, given: float, is_repeat: bool) -> None:
+    """`weight` is what is stored for a sample that was `given` that weight."""
+    copies = (state.run_weight - given) * (weight / given)
     cell, cluster, component, opens = 0, NONE, NONE, True
     cells.measure_cells(state)
     if state.n_cells:
@@ -49,6 +53,8 @@ def _place_sample(state: State, weight: float) -> None:
         cluster, component = state.cell_cluster[cell], state.cell_component[cell]
         gate = REPEAT_DISTANCE if state.n_cells < FREELY_FILLED * state.capacity else state.cell_gate[cell]
         opens = state.cell_distance[cell] > gate
+        if state.cell_distance[cell] <= REPEAT_DISTANCE:
+            copies = state.cell_weight[cell]
     if state.n_clustered and (opens or state.n_moving):
         component = measure_components(state, state.n_clustered)
         distance = state.component_distance[component] + state.d - state.n_observed
@@ -58,6 +64,7 @@ def _place_sample(state: State, weight: float) -> None:
         cell = cells.open_cell(state, cell)
         state.cell_cluster[cell], state.cell_component[cell] = cluster, component
     cells.add_to_cell(state, cell, weight)
+    state.cell_repeats[cell] += given * (2 * copies + weight)
 
     is_novel = component == NONE or cluster == NONE
     state.n_novel += is_novel
@@ -69,7 +76,7 @@ def _place_sample(state: State, weight: float) -> None:
             tracking.follow(state, cluster)
         elif is_novel:
             return
-        elif tracking.watch(state, cluster):
+        elif not is_repeat and tracking.watch(state, cluster):
             state.cluster_motion[cluster] = tracking.DISTURBED
             _hasten(state)
         state.cluster_heard[cluster] = state.n_samples
@@ -101,6 +108,7 @@ def rescale(state: State) -> None:
     for cell in range(state.n_cells):
         state.cell_weight[cell] *= kept
         state.cell_squares[cell] *= kept * kept
+        state.cell_repeats[cell] *= kept
         state.cell_arrival_scatter[cell] *= kept
         for j in range(d):
             state.cell_observed[cell, j] *= kept

@@ -8,16 +8,20 @@ import numpy as np
 
 from evostream.compiling import inlined, subroutine
 from evostream.engine.kernels.binding import bits, from_bits
-from evostream.engine.kernels.cells import measure_cells
+from evostream.engine.kernels.cells import measure_cells, nearest_cell
 from evostream.engine.kernels.mixture import measure_components, measure_whole
-from evostream.engine.kernels.state import MIXTURE, SCORE_BINS, State
+from evostream.engine.kernels.state import FAMILIAR, MIXTURE, NONE, SCORE_BINS, State
 
 # A sample is as remote as the nearest tenth of the stream is from it. A smaller clump cannot vouch for
 # its own members.
 NEAR_MASS = 0.1
 # Members of a small cluster that has persisted are at most this much more remote than their distance
-# from it: six standard deviations, which is unusual, but less so than a lone sample far from everything.
-RARITY = 36.0
+# from it: seven standard deviations, which is unusual, but less so than a lone sample far from everything.
+RARITY = 49.0
+# The distance to the nearest cell says nothing below this much for each feature, as a cell is that wide.
+CELL_WIDTH = 0.3
+# A sample that fits a component with less doubt than this is familiar: however remote, it is no outlier.
+FAMILIAR_DOUBT = 4.0
 # Halvings of the search for the radius that holds NEAR_MASS. The mean distance is at its maximum at
 # that radius, so an error in it hardly shows.
 RADIUS_STEPS = 10
@@ -34,6 +38,7 @@ THINNING_SAMPLES, THINNEST = 2048, 32
 @inlined
 def remoteness(state: State, density: int) -> float:
     """A squared distance, about d for a usual sample. A missing feature adds the 1 that is usual."""
+    state.is_familiar = False
     if state.n_observed == 0 or state.n_components == 0:
         return 0.0
     unseen = state.d - state.n_observed
@@ -43,8 +48,23 @@ def remoteness(state: State, density: int) -> float:
     measure_cells(state)
     by_cells = _reach_over_cells(state) / state.cell_unit
     reach = math.sqrt((_reach_over_components(state) + unseen) * (by_cells + unseen))
+    # A third view is the nearest cell alone. It may speak for the sample only as far as it is trusted.
+    cell = nearest_cell(state)
+    alone = state.cell_distance[cell] / state.cell_unit + CELL_WIDTH * state.n_observed + unseen
+    owner = state.cell_component[cell]
+    doubted = reach if owner == NONE else min(reach, alone * state.component_doubt[owner] / FAMILIAR_DOUBT)
+    reach = np.cbrt(reach * reach * max(alone, doubted))
+    # The cells' metric may be blunt along some feature, but a sample far from every component is remote.
+    least = math.inf
     for k in range(state.n_components):
-        reach = min(reach, (state.component_distance[k] + unseen + RARITY) * state.component_doubt[k])
+        least = min(least, state.component_distance[k])
+    reach = max(reach, least - state.gate)
+    # It nears its bound slowly, so that of two small clusters the farther still ranks higher.
+    rarity = RARITY * reach / (RARITY + reach)
+    for k in range(state.n_components):
+        distance, doubt = state.component_distance[k] + unseen, state.component_doubt[k]
+        reach = min(reach, (distance + rarity) * doubt)
+        state.is_familiar |= (distance < state.novel_gate) & (doubt < FAMILIAR_DOUBT)
     return reach
 
 
@@ -108,7 +128,9 @@ def is_recorded(state: State, density: int) -> bool:
 def record(state: State, density: int, remoteness: float) -> None:
     level = math.asinh(math.log(remoteness / state.d + 1e-300) * math.sqrt(state.d / 2))
     position = (level - LOWEST_LEVEL) / (HIGHEST_LEVEL - LOWEST_LEVEL) * SCORE_BINS
-    state.scores_recent[density, int(min(max(position, 0.0), SCORE_BINS - 1.0))] += 1
+    slot = int(min(max(position, 0.0), SCORE_BINS - 1.0))
+    state.scores_recent[density, slot] += 1
+    state.scores_recent[FAMILIAR, slot] += state.is_familiar
 
 
 def bin_edges(d: int) -> np.ndarray:

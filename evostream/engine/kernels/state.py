@@ -12,12 +12,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 MIXTURE, SINGLE, INDEPENDENT = 0, 1, 2
+# Each density has a record of scores. One more has those of the mixture that a trusted component explains.
+N_DENSITIES = FAMILIAR = 3
 NONE = -1  # in place of a cluster or a component
 SCORE_BINS = 1024
 
 # The lengths of the arrays' axes. `room` is at least d, so that a new feature seldom moves the block.
 # A covariance has `room` rows, or one if it is diagonal.
-AXES = ("capacity", "room", "rows", "densities", "bins")
+AXES = ("capacity", "room", "rows", "records", "bins")
 INTEGERS = (
     *AXES,
     "d",
@@ -35,6 +37,7 @@ INTEGERS = (
     "earliest",  # and the count to which a surprise may bring it forward
     "passed_at",
     "settled_at",  # the sample count at the last upkeep of any kind
+    "settling_due",  # and by which the next must come
     "adapts",  # whether half_life is "auto"
     "watched",  # a bit for each density that a detector reads
 )
@@ -48,12 +51,13 @@ FLOATS = (
     "stray_gate",
     "novel_rate",
     "surprise",
+    "run_weight",  # of the latest sample, and of the copies of it that came just before
     "cell_unit",
     "score_unit",
 )
 
 # About the sample at hand: how many of its values are not missing, and the answers for it.
-SCRATCH_INTEGERS = ("n_observed", "label")
+SCRATCH_INTEGERS = ("n_observed", "label", "is_familiar")
 SCRATCH_FLOATS = ("remoteness", "score", "log_density")
 
 
@@ -71,7 +75,7 @@ CAPACITY_OF = {
     "n_clusters": "capacity",
     "d": "room",
     "n_rows": "rows",
-    "densities": "densities",
+    "records": "records",
     "bins": "bins",
 }
 _CELL, _COMPONENT, _CLUSTER, _FEATURE = ("n_cells",), ("n_components",), ("n_clusters",), ("d",)
@@ -81,6 +85,7 @@ _MATRIX = ("n_rows", "d")
 FIELDS = {
     "cell_weight": Field(_CELL),
     "cell_squares": Field(_CELL),
+    "cell_repeats": Field(_CELL),
     "cell_arrival": Field(_CELL),
     "cell_arrival_scatter": Field(_CELL),
     "cell_mean": Field(_CELL + _FEATURE),
@@ -120,8 +125,8 @@ FIELDS = {
     "whole_mean": Field(_FEATURE),
     "whole_observed": Field(_FEATURE),
     "whole_scatter": Field(_MATRIX),
-    "scores_settled": Field(("densities", "bins")),
-    "scores_recent": Field(("densities", "bins")),
+    "scores_settled": Field(("records", "bins")),
+    "scores_recent": Field(("records", "bins")),
     "sample": Field(_FEATURE, is_scratch=True),
     "gap": Field(_FEATURE, is_scratch=True),
     "image": Field(_FEATURE, is_scratch=True),
@@ -151,7 +156,9 @@ class State:
     """The block, with each name above as an attribute. `used(name)` is the part of an array in use."""
 
     def __init__(self, capacity: int, room: int, diagonal: bool) -> None:
-        lengths = dict(zip(AXES, (capacity, room, 1 if diagonal else room, 3, SCORE_BINS), strict=True))
+        lengths = dict(
+            zip(AXES, (capacity, room, 1 if diagonal else room, FAMILIAR + 1, SCORE_BINS), strict=True)
+        )
         layout, end = {}, 8 * len(WORDS)
         for name, field in FIELDS.items():
             shape = tuple(lengths[CAPACITY_OF[axis]] for axis in field.axes)

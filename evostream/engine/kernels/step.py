@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from evostream.engine.kernels import learning, scoring
 from evostream.engine.kernels.mixture import log_density, measure_components
-from evostream.engine.kernels.state import NONE, State
+from evostream.engine.kernels.state import N_DENSITIES, NONE, State
 
 # What a step may be asked for, as bits.
 PREDICT, SCORE, DENSITY, LEARN, RESCALE = 1, 2, 4, 8, 16
@@ -18,7 +18,7 @@ def step(state: State, jobs: int, density: int, weight: float, time: float) -> i
             cluster = state.component_cluster[measure_components(state, state.n_clustered)]
         state.label = state.cluster_id[cluster] if state.n_clusters else NONE
     if jobs & (SCORE | LEARN):
-        for each in range(state.densities):
+        for each in range(N_DENSITIES):
             is_asked = each == density and jobs & SCORE != 0
             is_recorded = jobs & LEARN != 0 and scoring.is_recorded(state, each)
             if is_asked or is_recorded:
