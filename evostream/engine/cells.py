@@ -15,6 +15,8 @@ from evostream.engine.kernels.state import State
 BORROWED_SAMPLES = 4.0
 # Neighbours count by this power of the inverse squared distance: the nearest few, but smoothly.
 NEIGHBOUR_FALLOFF = 3
+# Stands in where the product of tiny weights has underflowed.
+LEAST_COPIES = 1e-30
 
 
 class Cells(NamedTuple):
@@ -63,7 +65,7 @@ class Cells(NamedTuple):
     @property
     def copies(self) -> np.ndarray:
         """The weight that came with each distinct value, before any decay: 1 in an ordinary stream."""
-        return self.repeats / self.weight
+        return np.maximum(self.repeats / self.weight, LEAST_COPIES)
 
     @property
     def span(self) -> np.ndarray:

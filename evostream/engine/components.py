@@ -34,6 +34,9 @@ ENOUGH_SAMPLES = 10.0
 PRIOR_ROUNDNESS = 0.5
 # A mean and a weight cost this many nats times ln n each, as in BIC.
 LOCATION_COST = 0.5
+# A free entry of a covariance costs this many nats. Fitting noise gains it a half, and choosing which
+# samples to fit gains more.
+COVARIANCE_COST = 0.7
 # The last pass's components stay unless others are better by this share of a component's cost.
 INCUMBENCY = 0.5
 # EM polishes the chosen components for this many steps, or until one gains under that share of a
@@ -192,7 +195,7 @@ def _fit(cloud: Cloud, mixture: Mixture, near: np.ndarray | None = None) -> Fit:
     # span, and as far as the prior leaves it free. Half free, it gains the most for what it can predict.
     freedom = weights / (weights + PRIOR_SAMPLES + rows)
     spanned = np.einsum("ke,ke->k", precisions, mixture.scatters) / (weights + 1e-300)
-    entries = spanned * (1 + (spanned if rows > 1 else 1)) / 4
+    entries = spanned * (1 + (spanned if rows > 1 else 1)) / 2 * COVARIANCE_COST
     penalty = mixture.size * _component_cost(cloud) + entries @ (freedom * (3 - 2 * freedom))
     return Fit(mixture, near, likelihood - penalty, best, shares)
 

@@ -15,6 +15,9 @@ from evostream.engine.metric import Cloud
 # Gaps are between two means, in units of the sum of the two deviations along the line between them.
 # Two halves of a uniform band are √3 apart.
 NESTED_GAP, CROSSING_GAP, WIDEST_GAP = 0.5, 1.2, 3.5
+# With about as few samples as features, some direction parts any two halves of one Gaussian. The square of
+# the gap that chance gives is this many times d (1/n₁ + 1/n₂), until shrinkage stops it at the widest.
+CHANCE_GAP, WIDEST_CHANCE_GAP = 2.0, 2.1
 # Components that lie across each other are distinct if their D_O is above the paper's threshold.
 CROSSING_OVERLAP = 1.5
 # The Bhattacharyya distance up to which two components are parts of one shape. Pieces of a thin curve
@@ -113,6 +116,9 @@ def _find_links(
     joins = (gap < WIDEST_GAP) & (excess < MOST_EXCESS)
     joins &= (gap > CROSSING_GAP) | (overlap < CROSSING_OVERLAP)
     joins &= (gap < NESTED_GAP) | (bhattacharyya < ALIKE + ALIKE_ALONG * along.min(axis=0))
+    sparsity = rows * (1 / mixture.weights[p] + 1 / mixture.weights[q])
+    is_chance = gap < np.minimum(np.sqrt(CHANCE_GAP * sparsity), WIDEST_CHANCE_GAP)
+    joins, excess, depth = joins | is_chance, np.where(is_chance, 0.0, excess), np.maximum(depth, is_chance)
     log_saddle = np.minimum(log_peaks[p], log_peaks[q]) + np.log(depth)
     return Links(p[joins], q[joins], log_saddle[joins], excess[joins])
 
