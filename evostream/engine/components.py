@@ -16,7 +16,7 @@ from evostream.gaussian.merge_pass import GUARD_BOUND, Edges, find_edges
 # Of the overlapping pairs, a round takes the cheapest: this many for each Gaussian. Cliques of them stay
 # small, so that a merge never outgrows its members by much. It takes more while there are still several
 # times as many Gaussians as the last pass kept.
-EDGES_PER_GAUSSIAN, EARLY_EDGES_PER_GAUSSIAN = 0.4, 1.0
+EDGES_PER_GAUSSIAN, EARLY_EDGES_PER_GAUSSIAN = 0.4, 0.75
 EARLY_MULTIPLE, EARLY_MARGIN = 3.0, 24
 # Edges that lose more than this many components are worth come last, and fewer at a time, so that the
 # rounds pass near the best number of components.

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
+from scipy.spatial.distance import cdist
 
 from evostream.engine import alarms, matrices
 from evostream.engine.cells import Cells
@@ -46,10 +47,8 @@ def merged(sites: Sequence[Engine], slots: Sequence[np.ndarray], d: int, by_stam
 
     # As in a binary counter, so that every cell goes through about as many merges as any other.
     levels: list[list[Cells]] = [[]]
-    for index, (site, slot) in enumerate(learned):
+    for site, slot in learned:
         cells = _aligned(site, slot, state, by_stamps)
-        if index or site is not sites[0]:
-            cells = cells._replace(cluster=np.full(cells.size, NONE))
         for level in levels:
             level.append(cells)
             if sum(part.size for part in level) < CELLS_AT_ONCE or len(level) == 1:
@@ -62,9 +61,24 @@ def merged(sites: Sequence[Engine], slots: Sequence[np.ndarray], d: int, by_stam
         count = max(2, CELLS_AT_ONCE // state.capacity)
         while len(parts) > count:
             parts[-count:] = [_reduced(engine, Cells.join(parts[-count:]))]
-        engine.run_pass(_reduced(engine, Cells.join(parts)))
+        cells = _reduced(engine, Cells.join(parts))
+        engine.run_pass(cells._replace(cluster=_first_sites_clusters(cells, state, first, slots[0])))
         alarms.settle(state)
     return engine
+
+
+def _first_sites_clusters(cells: Cells, state: State, first: State, slots: np.ndarray) -> np.ndarray:
+    """For each cell, the cluster of the first site's cells that went into it, so that those ids live on."""
+    clusters = np.full(cells.size, NONE)
+    if first.n_cells:
+        metric = Metric.read(state)
+        own, pooled = (
+            (means - metric.origin[slots]) * metric.sharpness[slots]
+            for means in (first.used("cell_mean"), cells.completed(metric.sharpness).mean[:, slots])
+        )
+        order = first.used("cell_weight").argsort(kind="stable")
+        clusters[cdist(own[order], pooled).argmin(axis=1)] = first.used("cell_cluster")[order]
+    return clusters
 
 
 def _aligned(site: Engine, slots: np.ndarray, state: State, by_stamps: bool) -> Cells:

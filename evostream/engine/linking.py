@@ -33,7 +33,7 @@ WINDOWS = np.array([0.2, 0.08])
 # A valley holds less than this share of what its lower bank does, and is that many standard errors deep.
 # A sparse curve has chance gaps just where the components end, so there it takes more.
 VALLEY_DEPTH = 0.75
-VALLEY_ERRORS, VALLEY_ERRORS_ALONG = 1.8, 3.2
+VALLEY_ERRORS, VALLEY_ERRORS_ALONG = 1.4, 3.6
 # The last pass's verdict on a pair stands unless the evidence is this many times stronger, or weaker.
 INERTIA = 1.15
 # A shape of many parts has many chances of a gap, so a valley in it needs more standard errors: this many

@@ -10,7 +10,6 @@ from evostream.engine import matrices, neighbours
 from evostream.engine.cells import Cells
 from evostream.engine.kernels.cells import FARTHEST_PLACE
 from evostream.engine.kernels.state import State
-from evostream.engine.neighbours import filled
 
 # The typical cell's shape is drawn this far toward the features' own scales. Left alone it would feed
 # on itself, as cells take the shape of the metric that made them.
@@ -108,7 +107,7 @@ def _fullness(weights: np.ndarray, offsets: np.ndarray, deviations: np.ndarray, 
         np.bincount((at + starts).ravel(), heights, d * (PROFILE_BINS + 1)) for at in (first, last)
     )
     profile = (rises - falls).reshape(d, -1).cumsum(axis=1)
-    return weights.sum() / np.maximum(filled(profile).sum(axis=1), weights.sum())
+    return weights.sum() / np.maximum(neighbours.filled(profile).sum(axis=1), weights.sum())
 
 
 def _moments(weights: np.ndarray, means: np.ndarray, within: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from evostream.engine.cells import Cells
-from evostream.engine.kernels.scoring import NEAR_MASS
+from evostream.engine.kernels.scoring import NEAR_MASS, reach_of_cells
 from evostream.engine.kernels.state import NONE
 
 # A component is fully trusted once its samples span this many of the stream's, or half of all that
@@ -40,11 +40,12 @@ def weigh_components(
 
 def without_fringe(mass: np.ndarray, places: np.ndarray, clusters: np.ndarray) -> np.ndarray:
     """The cells' mass, less that of the remote ones. A large cluster keeps its total, however wide it is."""
-    lengths = (places**2).sum(axis=1)
-    distances = lengths[:, None] + lengths - 2 * places @ places.T.copy()
-    order = distances.argsort(axis=1)
-    taken = np.diff(np.minimum(mass[order].cumsum(axis=1), NEAR_MASS), prepend=0.0) / NEAR_MASS
-    remoteness = 1 + np.abs((taken * np.take_along_axis(distances, order, axis=1)).sum(axis=1))
+    # The 1 stands for the cells' own width, and keeps every distance above 0.
+    lengths, ones = (places**2).sum(axis=1), np.ones(len(mass))
+    distances = np.column_stack([places, lengths + 1, ones]) @ np.vstack([-2 * places.T, ones, lengths])
+    distances = distances.astype(np.float32).clip(1, None)
+    remoteness = np.empty(len(mass))
+    reach_of_cells(distances, mass.astype(np.float32), remoteness)
     order = remoteness.argsort(kind="stable")
     edge = remoteness[order[np.searchsorted(mass[order].cumsum(), 1 - FRINGE_SHARE)]]
     kept = mass * np.maximum(np.minimum(1.0, edge / remoteness) ** FRINGE_FALLOFF, 1e-30)

@@ -7,14 +7,14 @@ from evostream.engine.kernels.state import State
 
 # A pass is due when the youngest cluster has grown older by a share, the pace. That is quick after a pass
 # that changed the clusters, and slows by a factor with each that did not.
-QUICKEST_PACE, SLOWEST_PACE, SLOWING = 0.12, 1.0, 1.6
+QUICKEST_PACE, SLOWEST_PACE, SLOWING = 0.2, 1.0, 1.6
 # The pace stays quick while the stream is short and every sample is news: it may slow by one for each
 # so many samples.
-SLOWING_SAMPLES = 12_000
+SLOWING_SAMPLES = 6000
 # Passes take a few milliseconds, so at this spacing they cost little, and no answer is staler.
 LONGEST_INTERVAL = 65536
 # And below this spacing they would be all of the cost. A new model doubles its samples up to it.
-SHORTEST_INTERVAL = 16
+SHORTEST_INTERVAL = 24
 # Surprises that a pass cannot settle bring passes forward ever less often, down to this spacing.
 LONGEST_RESPITE = 4096
 # The usual rate of novel samples is taken over at least this many, and is never above that share.

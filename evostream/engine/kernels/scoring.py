@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from evostream.compiling import inlined, subroutine
+from evostream.compiling import inlined, kernel, subroutine
 from evostream.engine.kernels.binding import bits, from_bits
 from evostream.engine.kernels.cells import measure_cells, nearest_cell
 from evostream.engine.kernels.mixture import measure_components, measure_whole
@@ -38,15 +38,29 @@ THINNING_SAMPLES, THINNEST = 2048, 32
 @inlined
 def remoteness(state: State, density: int) -> float:
     """A squared distance, about d for a usual sample. A missing feature adds the 1 that is usual."""
-    state.is_familiar = False
     if state.n_observed == 0 or state.n_components == 0:
         return 0.0
     unseen = state.d - state.n_observed
     if density != MIXTURE:
         return measure_whole(state, density)[0] + unseen
+    x, scored = state.sample, state.scored_sample
+    is_known = (state.scored_at == state.n_samples) & (state.scored_d == state.d)
+    for j in range(state.d):
+        is_known &= scored[j] == x[j]
+        scored[j] = x[j]
+    if not is_known:
+        state.scored_at, state.scored_d = state.n_samples, state.d
+        state.scored_remoteness = _under_mixture(state, unseen)
+    return state.scored_remoteness
+
+
+@inlined
+def _under_mixture(state: State, unseen: int) -> float:
+    """The geometric mean of three views, held down where a component vouches. Sets `is_familiar` too."""
+    state.is_familiar = False
     measure_components(state, state.n_components)
     measure_cells(state)
-    by_cells = _reach_over_cells(state) / state.cell_unit
+    by_cells = _reach_over_cells(state.cell_distance, state.cell_mass, state.n_cells) / state.cell_unit
     reach = math.sqrt((_reach_over_components(state) + unseen) * (by_cells + unseen))
     # A third view is the nearest cell alone. It may speak for the sample only as far as it is trusted.
     cell = nearest_cell(state)
@@ -87,12 +101,11 @@ def _reach_over_components(state: State) -> float:
 
 
 @subroutine
-def _reach_over_cells(state: State) -> float:
-    """The same over the cells, which are too many to take in order.
+def _reach_over_cells(distance: np.ndarray, mass: np.ndarray, c: int) -> float:
+    """The same over the first c cells, which are too many to take in order.
 
     For any radius r it is at least r − Σ mass (r − distance)₊ / NEAR_MASS, and equal at the right one.
     """
-    c, distance, mass = state.n_cells, state.cell_distance, state.cell_mass
     low, high = np.int32(0x7FFFFFFF), np.int32(0)
     for cell in range(c):
         low, high = min(low, bits(distance[cell])), max(high, bits(distance[cell]))
@@ -107,6 +120,13 @@ def _reach_over_cells(state: State) -> float:
     for cell in range(c):
         short += mass[cell] * max(radius - distance[cell], np.float32(0))
     return max(0.0, radius - short / NEAR_MASS)
+
+
+@kernel
+def reach_of_cells(distances: np.ndarray, mass: np.ndarray, reach: np.ndarray) -> None:
+    """Fill `reach` with each cell's own, from the float32 `distances` (c, c) between them."""
+    for cell in range(len(mass)):
+        reach[cell] = _reach_over_cells(distances[cell], mass, len(mass))
 
 
 @subroutine
@@ -130,7 +150,7 @@ def record(state: State, density: int, remoteness: float) -> None:
     position = (level - LOWEST_LEVEL) / (HIGHEST_LEVEL - LOWEST_LEVEL) * SCORE_BINS
     slot = int(min(max(position, 0.0), SCORE_BINS - 1.0))
     state.scores_recent[density, slot] += 1
-    state.scores_recent[FAMILIAR, slot] += state.is_familiar
+    state.scores_recent[FAMILIAR, slot] += state.is_familiar and density == MIXTURE
 
 
 def bin_edges(d: int) -> np.ndarray:

@@ -57,8 +57,9 @@ FLOATS = (
 )
 
 # About the sample at hand: how many of its values are not missing, and the answers for it.
-SCRATCH_INTEGERS = ("n_observed", "label", "is_familiar")
-SCRATCH_FLOATS = ("remoteness", "score", "log_density")
+# Those named "scored" are about the last sample that the mixture scored, which is usually learned next.
+SCRATCH_INTEGERS = ("n_observed", "label", "is_familiar", "scored_at", "scored_d")
+SCRATCH_FLOATS = ("remoteness", "score", "log_density", "scored_remoteness")
 
 
 class Field(NamedTuple):
@@ -128,6 +129,7 @@ FIELDS = {
     "scores_settled": Field(("records", "bins")),
     "scores_recent": Field(("records", "bins")),
     "sample": Field(_FEATURE, is_scratch=True),
+    "scored_sample": Field(_FEATURE, is_scratch=True),
     "gap": Field(_FEATURE, is_scratch=True),
     "image": Field(_FEATURE, is_scratch=True),
     "solved": Field(_FEATURE, is_scratch=True),

@@ -1,0 +1,88 @@
+"""What the default detector ranks high, and how often it raises an alarm."""
+
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from evostream import MultivariateGaussianAnomaly
+from evostream.engine.alarms import WARM_UP
+
+CLEAN = {
+    "gaussian": lambda rng, shape: rng.normal(size=shape),
+    "heavy-tailed": lambda rng, shape: rng.standard_t(3, shape),
+    "lognormal": lambda rng, shape: rng.lognormal(size=shape),
+    "exponential": lambda rng, shape: rng.exponential(size=shape),
+    "counts": lambda rng, shape: rng.poisson(5, shape),
+    "clusters": lambda rng, shape: rng.normal(10 * rng.integers(3, size=(shape[0], 1)), size=shape),
+}
+
+
+def after_normal_samples(n, d):
+    detector = MultivariateGaussianAnomaly()
+    detector.learn_many(np.random.default_rng(d).normal(size=(n, d)))
+    return detector
+
+
+@pytest.mark.parametrize("rate", [0.02, 0.001])
+@pytest.mark.parametrize("d", [1, 2, 8])
+@pytest.mark.parametrize("kind", CLEAN)
+def test_clean_data_alarm_at_the_rate_asked_for(kind, d, rate):
+    rows = CLEAN[kind](np.random.default_rng(d), (60_000, d))
+    alarms = MultivariateGaussianAnomaly(false_alarm_rate=rate).process_many(rows).anomaly
+    assert not alarms[:WARM_UP].any()
+    assert rate / 2 < alarms[WARM_UP:].mean() < rate * 2
+
+
+@pytest.mark.parametrize("d", [1, 2, 8, 32])
+def test_gross_outliers_are_flagged_beyond_the_rate(d):
+    rng = np.random.default_rng(d)
+    rows, is_outlier = rng.normal(size=(8000, d)), rng.random(8000) < 0.03
+    lengths = np.linalg.norm(rows[is_outlier], axis=1)
+    rows[is_outlier] *= (rng.uniform(15, 40, len(lengths)) / lengths)[:, None]
+    alarms = MultivariateGaussianAnomaly().process_many(rows).anomaly[500:]
+    assert alarms[is_outlier[500:]].mean() > 0.95
+    assert alarms[~is_outlier[500:]].mean() < 0.002
+
+
+@pytest.mark.parametrize("d", [2, 8])
+def test_a_burst_keeps_scoring_high(d):
+    detector, rng = after_normal_samples(5000, d), np.random.default_rng(0)
+    burst = detector.process_many(rng.normal(10 * np.eye(d)[0], 0.01, (500, d)))
+    assert burst.anomaly.all()
+    assert burst.score.min() > detector.score_many(rng.normal(size=(2000, d))).max()
+
+
+@pytest.mark.parametrize("before", [5000, 200_000])
+def test_a_lasting_change_is_normal_within_1500_samples(before):
+    changed = np.random.default_rng(0).normal(10, size=(3000, 4))
+    alarms = after_normal_samples(before, 4).process_many(changed).anomaly
+    assert alarms[:500].all()
+    assert alarms[1500:].mean() < 0.01
+
+
+@pytest.mark.parametrize("away", [10, 30, 1000])
+@pytest.mark.parametrize("d", [2, 8])
+def test_a_lone_sample_outranks_a_small_cluster_that_was_always_there(d, away):
+    rng, axis = np.random.default_rng(d), np.eye(d)[0]
+    is_member = rng.random(20_000) < 0.01
+    rows = rng.normal(size=(20_000, d)) + away * np.outer(is_member, axis)
+    detector = MultivariateGaussianAnomaly()
+    alarms = detector.process_many(rows).anomaly
+    assert detector.score_many([-10 * axis])[0] > detector.score_many(rows[is_member]).max()
+    assert alarms[5000:].mean() < 0.002
+
+
+def test_learned_clumps_of_anomalies_still_rank_high():
+    rng = np.random.default_rng(0)
+    rows, is_anomaly = rng.normal(size=(10_000, 4)), rng.random(10_000) < 0.04
+    rows[is_anomaly] = rng.normal(rng.choice(6 * np.eye(4), is_anomaly.sum()), 0.1)
+    assert roc_auc_score(is_anomaly, MultivariateGaussianAnomaly().process_many(rows).score) > 0.99
+
+
+def test_a_wide_cluster_does_not_take_all_the_alarms():
+    rng = np.random.default_rng(0)
+    rows, is_wide = rng.normal(size=(20_000, 2)), rng.random(20_000) < 0.15
+    rows[is_wide] = 5 * rows[is_wide] + 40
+    detector = MultivariateGaussianAnomaly()
+    assert detector.process_many(rows).anomaly[is_wide].mean() < 0.01
+    assert detector.is_anomaly({0: -10, 1: 0})

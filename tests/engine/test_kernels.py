@@ -1,0 +1,228 @@
+"""Each compiled kernel of the engine against plain NumPy."""
+
+import copy
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
+from scipy.special import logsumexp, softmax
+from scipy.stats import multivariate_normal
+
+from evostream.engine import neighbours
+from evostream.engine.cells import Cells
+from evostream.engine.kernels import fitting, pooling, scoring, tracking
+from tests.engine import naive
+from tests.estimators.support import blobs, clusterer_on, detector_on
+
+SEEDS, WIDTHS, FORMS = st.integers(0, 10**6), st.integers(1, 9), st.sampled_from(["full", "diagonal"])
+quickly = settings(max_examples=25)
+
+
+def state_of(model):
+    return getattr(model, "clusterer", model)._learner.engine.state
+
+
+def queries(rows, rng):
+    """Samples near and far, some with gaps."""
+    found = rows[:12] + rng.normal(size=rows[:12].shape) * rng.choice([0.5, 3, 30], (12, 1))
+    found[6:, 1:][rng.random(found[6:, 1:].shape) < 0.4] = np.nan
+    return found
+
+
+def random_cells(rng, c, d, form):
+    factors = rng.normal(size=(c, d, d + 2))
+    scatters = factors @ factors.swapaxes(1, 2)
+    scatters *= np.eye(d) if form == "diagonal" else 1
+    return rng.uniform(1, 9, c), rng.normal(size=(c, d)), scatters
+
+
+def flat(stack, form):
+    stored = stack.diagonal(0, 1, 2) if form == "diagonal" else stack.reshape(len(stack), -1)
+    return stored.copy()
+
+
+@quickly
+@given(SEEDS, WIDTHS, FORMS)
+def test_labels_densities_and_scores(seed, d, form):
+    rng = np.random.default_rng(seed)
+    rows = blobs(500, d, seed=seed)[0] @ (np.eye(d) + 0.2 * rng.normal(size=(d, d)))
+    rows[::40] += rng.normal(size=rows[::40].shape) * 30
+    detector = detector_on(rows, covariance=form, max_cells=48)
+    state = state_of(detector)
+    constants = scoring.NEAR_MASS, scoring.RARITY, scoring.CELL_WIDTH, scoring.FAMILIAR_DOUBT
+    for row in queries(rows, rng):
+        x = dict(enumerate(row.tolist()))
+        assert detector.clusterer.predict_one(x) == naive.label(state, row)
+        assert detector.log_density_one(x) == pytest.approx(naive.log_density(state, row), rel=1e-8)
+        assert detector.score_one(x) == pytest.approx(naive.score(state, row, *constants), abs=2e-3)
+
+
+def test_a_score_is_reused_only_for_the_same_sample_and_model():
+    detector, x = detector_on(blobs()[0]), {0: 9.0, 1: 9.0, 2: 9.0}
+    for sample in (x, x, x | {2: 0.0}, x | {3: 0.0}, x | {3: 0.0}) * 8:
+        assert detector.score_one(sample) == copy.deepcopy(detector).score_one(sample)
+        detector.learn_one(sample)
+
+
+@quickly
+@given(SEEDS, WIDTHS, FORMS)
+def test_a_sample_goes_to_its_nearest_cell_or_opens_one(seed, d, form):
+    rng = np.random.default_rng(seed)
+    rows = blobs(400, d, seed=seed)[0]
+    model = clusterer_on(rows, half_life=None, covariance=form, max_cells=64, merge_every=100)
+    state = state_of(model)
+    for row in queries(rows, rng)[: min(6, state.capacity - state.n_cells - 1)]:
+        before, distances = copy.deepcopy(Cells.read(state)), naive.cell_distances(state, row)
+        is_inside = distances.min() <= state.cell_gate[distances.argmin()] and before.size >= 48
+        model.learn_one(dict(enumerate(row)), w=2.5)
+        after = Cells.read(state)
+        cell = distances.argmin() if is_inside else before.size
+        assert after.size == before.size + (not is_inside)
+        held = (before.weight[cell], before.mean[cell], before.scatter[cell]) if is_inside else (0, row, 0)
+        weight, mean, between = naive.moments(np.array([held[1], row]), np.array([held[0], 2.5]))
+        assert after.weight[cell] == weight
+        np.testing.assert_allclose(after.mean[cell], mean)
+        between = between.diagonal()[None] if form == "diagonal" else between
+        np.testing.assert_allclose(after.scatter[cell], held[2] + between, atol=1e-9)
+
+
+@quickly
+@given(SEEDS, WIDTHS)
+def test_cells_keep_the_exact_moments_of_arrival(seed, d):
+    rng = np.random.default_rng(seed)
+    rows, w = rng.normal(size=(300, d)), rng.uniform(0.5, 2, 300)
+    total = Cells.read(state_of(clusterer_on(rows, w, half_life=None, max_cells=16))).total()
+    _, mean, scatter = naive.moments(np.column_stack([np.arange(1, 301), rows]), w)
+    np.testing.assert_allclose([total.arrival[0], total.arrival_scatter[0]], [mean[0], scatter[0, 0]])
+    np.testing.assert_allclose(total.trend[0], scatter[0, 1:], atol=1e-7)
+    np.testing.assert_allclose([total.squares[0], total.repeats[0]], w @ w)
+
+
+def test_copies_count_as_one_value_of_their_joint_weight():
+    rows = np.random.default_rng(0).normal(size=(40, 2))
+    for stream, w in ((rows, 3), (rows.repeat(3, axis=0), 1), (np.tile(rows, (3, 1)), 1)):
+        np.testing.assert_allclose(Cells.read(state_of(clusterer_on(stream, w))).copies, 3)
+
+
+def test_a_moving_cluster_is_followed_by_an_alpha_beta_filter():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(1001, 2)) + np.arange(1001)[:, None] * [0.01, 0]
+    model = clusterer_on(rows[:-1], merge_every=100)
+    state = state_of(model)
+    before = copy.deepcopy(state)
+    assert (before.n_clusters, before.cluster_motion[0], before.cluster_heard[0]) == (
+        1,
+        tracking.MOVING,
+        1000,
+    )
+    expected = before.cluster_centre[0] + before.cluster_velocity[0]
+    residual = 0.1 / before.cluster_sharpness[0]
+    model.learn_one(dict(enumerate(expected + residual)))
+    # The gains of a least-squares line through n points.
+    n = state.cluster_memory[0] + 1
+    alpha, beta = 2 * (2 * n - 1) / (n * (n + 1)), 6 / (n * (n + 1))
+    np.testing.assert_allclose(state.cluster_centre[0], expected + alpha * residual)
+    velocity = before.cluster_velocity[0] + beta * residual / before.cluster_interval[0]
+    np.testing.assert_allclose(state.cluster_velocity[0], velocity)
+    shift = state.cluster_centre[0] - before.cluster_centre[0]
+    np.testing.assert_allclose(state.component_mean[0], before.component_mean[0] + shift)
+
+
+@quickly
+@given(SEEDS, st.integers(1, 70), WIDTHS)
+def test_neighbours_and_their_pairs(seed, n, d):
+    points = np.random.default_rng(seed).normal(size=(n, d))
+    found, distances = neighbours.nearest(points), cdist(points, points)
+    expected = np.sort(distances, axis=1)[:, : neighbours.NEIGHBOURS + 1]
+    np.testing.assert_allclose(np.take_along_axis(distances, found, axis=1), expected, rtol=1e-4)
+    pairs = {tuple(sorted((row[0], other))) for row in found.tolist() for other in row[1:]}
+    assert sorted(map(tuple, np.sort(neighbours.pairs_of(found).T).tolist())) == sorted(pairs)
+
+
+@quickly
+@given(SEEDS, st.integers(1, 11))
+def test_the_cheapest_cells_are_merged(seed, wanted):
+    weights, places, scatters = random_cells(np.random.default_rng(seed), 12, 2, "full")
+    spreads, pairs, leaders = scatters.trace(0, 1, 2), np.stack(np.triu_indices(12, 1)), np.arange(12)
+    expected = naive.cheapest_merges(weights, places, spreads, 3.0, wanted)
+    pooling.choose_merges(
+        weights, places, spreads, pairs, 3.0, 12 - wanted, leaders, np.empty(66), np.empty(12)
+    )
+    assert sorted(np.flatnonzero(leaders == leader).tolist() for leader in set(leaders)) == expected
+
+
+@quickly
+@given(SEEDS, st.integers(1, 300))
+def test_the_reach_of_cells(seed, c):
+    rng = np.random.default_rng(seed)
+    points, mass, reach = rng.normal(size=(c, 3)), rng.dirichlet(np.ones(c)), np.empty(c)
+    distances = 1 + cdist(points, points) ** 2
+    scoring.reach_of_cells(distances.astype(np.float32), mass.astype(np.float32), reach)
+    expected = [naive.mean_of_nearest(row, mass, scoring.NEAR_MASS) for row in distances]
+    np.testing.assert_allclose(reach, expected, rtol=0.01)
+
+
+@quickly
+@given(SEEDS, WIDTHS, FORMS)
+def test_a_step_of_em(seed, d, form):
+    rng, c, k = np.random.default_rng(seed), 20, 3
+    weights, places, scatters = random_cells(rng, c, d, form)
+    priors, means, covariances = random_cells(rng, k, d, form)
+    precisions, log_dets, gap = np.empty_like(flat(covariances, form)), np.empty(k), np.empty(d)
+    fitting.invert(flat(covariances, form), precisions, log_dets, gap)
+    np.testing.assert_allclose(precisions, flat(np.linalg.inv(covariances), form), atol=1e-9)
+    np.testing.assert_allclose(log_dets, np.linalg.slogdet(covariances)[1], atol=1e-9)
+
+    cells = weights, places, flat(scatters, form)
+    shares, best, everyone = np.empty((c, k)), np.empty(c, np.int64), np.tile(np.arange(k), (c, 1))
+    parts = np.log(priors) - log_dets / 2, means, precisions
+    likelihood = fitting.assign(*cells, np.zeros(c, np.int64), everyone, *parts, shares, best, gap)
+    fits = np.log(priors) + d * np.log(2 * np.pi) / 2
+    fits = fits + np.transpose([
+        multivariate_normal.logpdf(places, mean, cov) - np.linalg.solve(cov, scatters).trace(0, 1, 2) / weights / 2
+        for mean, cov in zip(means, covariances, strict=True)
+    ])  # fmt: skip
+    np.testing.assert_allclose(shares, softmax(fits, axis=1), atol=2e-5)
+    assert best.tolist() == fits.argmax(axis=1).tolist()
+    assert likelihood == pytest.approx(weights @ logsumexp(fits, axis=1), abs=2e-3)
+
+    shares = rng.dirichlet(np.ones(k), c)
+    pooled = np.zeros(k), np.zeros((k, d)), np.zeros_like(precisions)
+    fitting.pool_shares(*cells, everyone, shares, *pooled, gap)
+    for part, share in enumerate(shares.T):
+        total, mean, between = naive.moments(places, weights * share)
+        scatter = flat((between + np.tensordot(share, scatters, 1))[None], form)[0]
+        for found, expected in zip(pooled, (total, mean, scatter), strict=True):
+            np.testing.assert_allclose(found[part], expected, atol=1e-9)
+
+
+@quickly
+@given(SEEDS, WIDTHS, FORMS)
+def test_shrinking_toward_the_typical_covariance(seed, d, form):
+    weights, _, scatters = random_cells(np.random.default_rng(seed), 5, d, form)
+    scatters[0] *= 100
+    identity, total, (strength, enough, roundness) = np.eye(d), weights.sum(), (3.0, 8.0, 0.4)
+    widths = (scatters.trace(0, 1, 2) + d) / (weights + 1)
+    counted = np.minimum(1, 4 * np.exp(np.average(np.log(widths), weights=weights)) / widths)
+    typical = (np.tensordot(counted, scatters, 1) + 6 * identity) / (total + 1)
+    typical = (1 - roundness) * typical + roundness * typical.trace() / d * identity
+    lean = (strength / (1 + (weights / enough) ** 2))[:, None, None]
+    expected = (scatters + lean * typical) / (weights[:, None, None] + lean) + 0.1 * identity
+    floor, found = flat(0.1 * identity[None], form)[0], np.empty_like(flat(scatters, form))
+    fitting.shrink(weights, flat(scatters, form), floor, d, strength, enough, roundness, 0 * floor, found)
+    np.testing.assert_allclose(found, flat(expected, form), rtol=1e-8)
+
+
+def test_weight_is_counted_along_a_line():
+    rng = np.random.default_rng(0)
+    weights, owners, shares = rng.uniform(1, 9, 30), rng.integers(4, size=(30, 1)), np.ones((30, 1))
+    positions, widths = rng.uniform(-0.5, 1.5, (1, 30)), rng.uniform(0.01, 0.3, (1, 30))
+    stations, windows, found = np.linspace(0, 1, 5), np.array([0.2, 0.05]), np.zeros((1, 2, 5))
+    pair = np.array([[1], [3]])
+    fitting.count_along(weights, owners, shares, pair, positions, widths, stations, windows, found)
+    points = positions.T + widths.T * np.linspace(-1, 1, 4001)
+    within = np.abs(points - stations[:, None, None]) < windows[:, None, None, None]
+    expected = within.mean(axis=3) @ (weights * np.isin(owners[:, 0], pair))
+    np.testing.assert_allclose(found[0], expected, atol=0.02)
