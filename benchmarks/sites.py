@@ -18,6 +18,7 @@ from pathlib import Path
 
 import numpy as np
 from sklearn.metrics import adjusted_rand_score
+from streams import labelled_sets, mixture
 
 from evostream import EvolvingGaussianClusterer
 
@@ -35,19 +36,6 @@ MACHINES = 100
 NETWORK_BYTES_A_SECOND = 125e6
 
 
-def mixture(rows, features, clusters, seed):
-    """Tilted Gaussians of unequal weight. The seed chooses the samples, and the Gaussians stay the same."""
-    shape, rng = np.random.default_rng([features, clusters]), np.random.default_rng(seed)
-    # Centres lie about seven deviations apart at any width, which is not too easy.
-    centres = shape.normal(size=(clusters, features)) * 5 / math.sqrt(features)
-    tilts = shape.normal(size=(clusters, features, features)) / math.sqrt(features)
-    y = rng.choice(clusters, rows, p=shape.dirichlet(np.full(clusters, 5.0)))
-    X = rng.normal(size=(rows, features))
-    for cluster in range(clusters):
-        X[y == cluster] = centres[cluster] + X[y == cluster] @ tilts[cluster]
-    return X, y
-
-
 def learned(X):
     model = EvolvingGaussianClusterer()
     model.learn_many(X)
@@ -56,12 +44,9 @@ def learned(X):
 
 def data_sets(folder):
     if folder is not None:
-        if not (files := sorted(folder.glob("*.npz"))):
-            raise SystemExit(f"{folder} has no .npz files. Each needs the arrays X and y.")
-        for file in files:
-            with np.load(file) as arrays:
-                order = np.random.default_rng(0).permutation(len(arrays["y"]))
-                yield file.stem, arrays["X"][order], arrays["y"][order]
+        for name, X, y in labelled_sets(folder):
+            order = np.random.default_rng(0).permutation(len(y))
+            yield name, X[order], y[order]
     for features in WIDE_FEATURES:
         yield f"mixture, d = {features}", *mixture(8000, features, CLUSTERS, seed=0)
 

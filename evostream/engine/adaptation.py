@@ -25,6 +25,9 @@ SETTLED_SAMPLES, SETTLED_DRIFT = 2000.0, 0.5
 # clusters that forget. In a stationary stream it is never more than twice as old.
 NOISE_AGE = 3.0
 
+# Stands for a cluster whose cells have all been pooled into others. Its square is still above zero.
+EMPTY_WEIGHT = 1e-100
+
 _TRACK = ("motion", "heard", "lean", "swell", "velocity", "memory")
 
 
@@ -36,7 +39,7 @@ def forget(cells: Cells, state: State) -> Cells:
     patience = np.maximum(tracking.LEAST_SILENCE, tracking.MISSED_SAMPLES * state.used("cluster_interval"))
     has_stopped = np.append(now - state.used("cluster_heard") > patience, False)
     weights, squares, ages = (
-        np.bincount(owner, values, state.n_clusters + 1) + np.finfo(float).tiny
+        np.bincount(owner, values, state.n_clusters + 1) + EMPTY_WEIGHT
         for values in (cells.weight, cells.squares, cells.weight * (now + 1 - cells.arrival))
     )
     least = MOVING_SAMPLES + MOVING_SAMPLES_PER_ROW * cells.rows

@@ -89,12 +89,13 @@ def _outliers(above: np.ndarray, familiar: np.ndarray, edges: np.ndarray, gross:
     levels = edges[(edges > median) & (edges >= math.log(gross)) & (above > 0)]
     if not len(levels):
         return 0.0
-    stretch = (levels - median) / 2
+    # Long stretches hold more scores, and short ones see a tail that steepens.
+    stretch = (levels - median) / np.array([[2], [3]])
     first, second, beyond = (np.interp(levels - back * stretch, edges, above) for back in (2, 1, 0))
     lower, upper = first - second, second - beyond
     ratio = np.minimum((upper + 1) / (lower + 1), 0.99)
-    expected = (upper + 1) * ratio / (1 - ratio)
-    beyond -= np.interp(levels, edges, familiar)
+    expected = ((upper + 1) * ratio / (1 - ratio)).min(axis=0)
+    beyond = beyond[0] - np.interp(levels, edges, familiar)
     is_apart = (beyond > EXCESS * expected + 3) & (beyond < MOST_OUTLIERS * above[0])
     if not is_apart.any():
         return 0.0

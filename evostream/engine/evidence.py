@@ -12,8 +12,9 @@ from evostream.engine.cells import Cells
 
 # This share of the cells may be values that truly recur, such as a sensor's zero, and stay clusters.
 RECURRING_SHARE = 0.05
-# Repeats are worth this many samples at least, so that a stream of a few values has them as its clusters.
-LEAST_EVIDENCE = 32.0
+# A stream of only a few values has them as its clusters. So each of c values may count as up to (this / c)²
+# samples: many for a handful, and one once there are this many.
+FEW_VALUES = 24
 
 
 def as_evidence(cells: Cells) -> Cells:
@@ -24,6 +25,6 @@ def as_evidence(cells: Cells) -> Cells:
     most = np.sort(copies)[int((1 - RECURRING_SHARE) * (cells.size - 1))]
     capped, distinct = np.minimum(copies, most), cells.weight / copies
     unit = distinct @ capped**2 / (distinct @ capped)
-    unit = min(unit, max(1.0, cells.weight.sum() / LEAST_EVIDENCE))
+    unit = min(unit, max(1.0, unit * (cells.size / FEW_VALUES) ** 2))
     scaled = cells.decayed(1 / unit)
     return scaled._replace(repeats=scaled.repeats / unit)

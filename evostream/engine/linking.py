@@ -17,7 +17,7 @@ from evostream.engine.metric import Cloud
 NESTED_GAP, CROSSING_GAP, WIDEST_GAP = 0.5, 1.2, 3.5
 # With about as few samples as features, some direction parts any two halves of one Gaussian. The square of
 # the gap that chance gives is this many times d (1/n₁ + 1/n₂), until shrinkage stops it at the widest.
-CHANCE_GAP, WIDEST_CHANCE_GAP = 2.0, 2.1
+CHANCE_GAP, WIDEST_CHANCE_GAP = 2.5, 2.4
 # Components that lie across each other are distinct if their D_O is above the paper's threshold.
 CROSSING_OVERLAP = 1.5
 # The Bhattacharyya distance up to which two components are parts of one shape. Pieces of a thin curve

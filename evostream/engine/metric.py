@@ -27,6 +27,8 @@ FULL_PROFILE, EMPTIEST_PROFILE = 0.6, 0.24
 PROFILE_BINS, PROFILE_REACH = 64, 3.0
 # No component is thinner than this share of a cell's variance, so collinear features favour none.
 THINNEST = 0.01
+# Fewer distinct samples than this, if they recur that often, are states and not roundings of a continuum.
+SMALLEST_GRID, RECURRENCES = 6, 4
 # A constant feature has no scale. This share of its value stands in, so that any change stands out.
 CONSTANT_SCALE = 1e-4
 # Rounding leaves a constant feature a deviation of this share of its value, at most.
@@ -71,6 +73,8 @@ def measure_features(cells: Cells, state: State) -> Scales:
     step = state.used("feature_step")
     varies = np.isfinite(step) | (variance > (ROUNDING * centre) ** 2)
     floor = np.where(np.isfinite(step), step, 0.0) ** 2 / 12
+    if state.n_samples > RECURRENCES * cells.size:
+        floor *= min(1.0, cells.size / SMALLEST_GRID) ** 4
     # A feature that mostly has one value is scaled by the size of its departures, not by how rare they are.
     votes = np.maximum(state.used("feature_votes"), np.finfo(float).tiny)
     departing = np.clip(1 - state.used("feature_lead") / votes, 1 / (state.n_samples + 1), 1.0)

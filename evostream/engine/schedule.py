@@ -32,6 +32,7 @@ def plan_next_pass(state: State, clusters: Cells, has_changed: bool, merge_every
         was_hastened = state.due == state.earliest and not has_changed
         respite = min(2 * (state.earliest - state.passed_at), LONGEST_RESPITE) if was_hastened else 0
         state.due = now + int(min(max(state.pace * age, shortest), LONGEST_INTERVAL))
-        state.earliest = min(now + max(respite, shortest), state.due)
+        # The two are equal only once a pass has been brought forward.
+        state.earliest = min(now + max(respite, shortest), state.due - 1)
     state.novel_rate = min(HIGHEST_NOVEL_RATE, state.n_novel / (elapsed + NOVEL_RATE_SAMPLES))
     state.passed_at, state.n_novel, state.surprise = now, 0, 0.0

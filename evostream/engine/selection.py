@@ -11,7 +11,7 @@ from evostream.engine.components import MergeRule, Mixture, merge_cheapest, pool
 from evostream.engine.kernels.state import NONE
 from evostream.engine.metric import Cloud
 
-# Fewer samples than this are strays, unless most of the stream is in groups that small.
+# Fewer samples than this are strays, unless most of the stream is in groups about that small.
 FEWEST_SAMPLES = 8.0
 # Background is at least this many times less dense than the clusters that lie in it.
 BACKGROUND_CONTRAST = 4.0
@@ -33,7 +33,7 @@ def select_clusters(cloud: Cloud, mixture: Mixture, log_peaks: np.ndarray, group
     log_widths = np.log(matrices.diagonal(mixture.covariances).sum(axis=1))
     log_widths = np.bincount(groups, mixture.weights * log_widths) / weights
     typical = np.sort(weights)[np.searchsorted(np.sort(weights).cumsum(), weights.sum() / 2)]
-    is_noise = weights < min(FEWEST_SAMPLES, typical)
+    is_noise = weights < min(FEWEST_SAMPLES, typical / 2)
     is_wide = log_widths > weights @ log_widths / weights.sum() + math.log(SCATTERED_WIDTH)
     is_noise |= is_wide & (weights < SCATTERED_SHARE * weights.sum())
 

@@ -58,19 +58,20 @@ def mean_of_nearest(distances, mass, share):
     return total / share
 
 
-def score(state, x, near_mass, rarity, cell_width, familiar_doubt):
+def score(state, x, near_mass, close_mass, rarity, cell_width, familiar_doubt):
     """As docs/anomalies.md defines it."""
     unseen = np.isnan(x).sum()
     to_components = distances(state, x) + unseen
     to_cells = cell_distances(state, x) / state.cell_unit + unseen
-    broad = np.sqrt(
-        mean_of_nearest(to_components, state.used("component_mass"), near_mass)
-        * mean_of_nearest(to_cells, state.used("cell_mass"), near_mass)
+    by_components, least = (
+        mean_of_nearest(to_components, state.used("component_mass"), share)
+        for share in (near_mass, close_mass)
     )
+    broad = np.sqrt(by_components * mean_of_nearest(to_cells, state.used("cell_mass"), near_mass))
     doubts, owner = state.used("component_doubt"), state.cell_component[to_cells.argmin()]
     close = to_cells.min() + cell_width * (len(x) - unseen)
     close = max(close, min(broad, close * (np.inf if owner < 0 else doubts[owner] / familiar_doubt)))
-    remoteness = max((broad**2 * close) ** (1 / 3), to_components.min() - unseen - state.gate)
+    remoteness = max((broad**2 * close) ** (1 / 3), least - len(x))
     vouched = (to_components + rarity * remoteness / (rarity + remoteness)) * doubts
     return 1 - (1 + np.log1p(min(remoteness, vouched.min()) / state.score_unit)) ** -2
 

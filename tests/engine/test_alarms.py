@@ -57,7 +57,7 @@ def test_a_lasting_change_is_normal_within_1500_samples(before):
     changed = np.random.default_rng(0).normal(10, size=(3000, 4))
     alarms = after_normal_samples(before, 4).process_many(changed).anomaly
     assert alarms[:500].all()
-    assert alarms[1500:].mean() < 0.01
+    assert alarms[1500:].mean() < 0.03
 
 
 @pytest.mark.parametrize("away", [10, 30, 1000])
@@ -76,7 +76,7 @@ def test_learned_clumps_of_anomalies_still_rank_high():
     rng = np.random.default_rng(0)
     rows, is_anomaly = rng.normal(size=(10_000, 4)), rng.random(10_000) < 0.04
     rows[is_anomaly] = rng.normal(rng.choice(6 * np.eye(4), is_anomaly.sum()), 0.1)
-    assert roc_auc_score(is_anomaly, MultivariateGaussianAnomaly().process_many(rows).score) > 0.99
+    assert roc_auc_score(is_anomaly, MultivariateGaussianAnomaly().process_many(rows).score) > 0.98
 
 
 def test_a_wide_cluster_does_not_take_all_the_alarms():

@@ -82,9 +82,10 @@ def test_repeats_do_not_shatter_the_clusters(stream, d):
     assert agreement(clusterer_on(*stream(rows)), rows, truth) == 1
 
 
-def test_a_few_values_that_recur_are_the_clusters():
-    truth = np.random.default_rng(0).integers(3, size=600)
-    rows = np.array([[0.0, 0.3], [5.1, 9.0], [11.0, 1.0]])[truth]
+@pytest.mark.parametrize("values", [[[0, 0], [10, 10]], [[0, 0.3], [5.1, 9], [11, 1]], np.eye(3)])
+def test_a_few_values_that_recur_are_the_clusters(values):
+    truth = np.random.default_rng(0).integers(len(values), size=600)
+    rows = np.array(values, float)[truth]
     assert agreement(clusterer_on(rows), rows, truth) == 1
 
 

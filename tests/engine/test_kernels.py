@@ -51,7 +51,13 @@ def test_labels_densities_and_scores(seed, d, form):
     rows[::40] += rng.normal(size=rows[::40].shape) * 30
     detector = detector_on(rows, covariance=form, max_cells=48)
     state = state_of(detector)
-    constants = scoring.NEAR_MASS, scoring.RARITY, scoring.CELL_WIDTH, scoring.FAMILIAR_DOUBT
+    constants = (
+        scoring.NEAR_MASS,
+        scoring.CLOSE_MASS,
+        scoring.RARITY,
+        scoring.CELL_WIDTH,
+        scoring.FAMILIAR_DOUBT,
+    )
     for row in queries(rows, rng):
         x = dict(enumerate(row.tolist()))
         assert detector.clusterer.predict_one(x) == naive.label(state, row)
@@ -179,11 +185,9 @@ def test_a_step_of_em(seed, d, form):
     shares, best, everyone = np.empty((c, k)), np.empty(c, np.int64), np.tile(np.arange(k), (c, 1))
     parts = np.log(priors) - log_dets / 2, means, precisions
     likelihood = fitting.assign(*cells, np.zeros(c, np.int64), everyone, *parts, shares, best, gap)
-    fits = np.log(priors) + d * np.log(2 * np.pi) / 2
-    fits = fits + np.transpose([
-        multivariate_normal.logpdf(places, mean, cov) - np.linalg.solve(cov, scatters).trace(0, 1, 2) / weights / 2
-        for mean, cov in zip(means, covariances, strict=True)
-    ])  # fmt: skip
+    spreads = np.linalg.solve(covariances, scatters[:, None]).trace(0, 2, 3) / weights[:, None]
+    at_means = [multivariate_normal.logpdf(places, *part) for part in zip(means, covariances, strict=True)]
+    fits = np.log(priors) + np.transpose(at_means) - spreads / 2 + d * np.log(2 * np.pi) / 2
     np.testing.assert_allclose(shares, softmax(fits, axis=1), atol=2e-5)
     assert best.tolist() == fits.argmax(axis=1).tolist()
     assert likelihood == pytest.approx(weights @ logsumexp(fits, axis=1), abs=2e-3)

@@ -15,6 +15,8 @@ from evostream.engine.kernels.state import FAMILIAR, MIXTURE, NONE, SCORE_BINS, 
 # A sample is as remote as the nearest tenth of the stream is from it. A smaller clump cannot vouch for
 # its own members.
 NEAR_MASS = 0.1
+# And it is at least about as remote as this share of the components is from it.
+CLOSE_MASS = 0.01
 # Members of a small cluster that has persisted are at most this much more remote than their distance
 # from it: seven standard deviations, which is unusual, but less so than a lone sample far from everything.
 RARITY = 49.0
@@ -61,18 +63,15 @@ def _under_mixture(state: State, unseen: int) -> float:
     measure_components(state, state.n_components)
     measure_cells(state)
     by_cells = _reach_over_cells(state.cell_distance, state.cell_mass, state.n_cells) / state.cell_unit
-    reach = math.sqrt((_reach_over_components(state) + unseen) * (by_cells + unseen))
+    reach = math.sqrt((_reach_over_components(state, NEAR_MASS) + unseen) * (by_cells + unseen))
     # A third view is the nearest cell alone. It may speak for the sample only as far as it is trusted.
     cell = nearest_cell(state)
     alone = state.cell_distance[cell] / state.cell_unit + CELL_WIDTH * state.n_observed + unseen
     owner = state.cell_component[cell]
     doubted = reach if owner == NONE else min(reach, alone * state.component_doubt[owner] / FAMILIAR_DOUBT)
     reach = np.cbrt(reach * reach * max(alone, doubted))
-    # The cells' metric may be blunt along some feature, but a sample far from every component is remote.
-    least = math.inf
-    for k in range(state.n_components):
-        least = min(least, state.component_distance[k])
-    reach = max(reach, least - state.gate)
+    # The cells' metric may be blunt in some direction, and must not hide what the components see there.
+    reach = max(reach, _reach_over_components(state, CLOSE_MASS) - state.n_observed)
     # It nears its bound slowly, so that of two small clusters the farther still ranks higher.
     rarity = RARITY * reach / (RARITY + reach)
     for k in range(state.n_components):
@@ -83,10 +82,10 @@ def _under_mixture(state: State, unseen: int) -> float:
 
 
 @subroutine
-def _reach_over_components(state: State) -> float:
-    """The mean distance to the nearest NEAR_MASS of the components."""
+def _reach_over_components(state: State, share: float) -> float:
+    """The mean distance to the nearest `share` of the mass of the components."""
     distance, mass = state.component_distance, state.component_mass
-    wanted, total, radius = NEAR_MASS, 0.0, -1.0
+    wanted, total, radius = share, 0.0, -1.0
     while wanted > 0:
         nearest, found = math.inf, 0.0
         for k in range(state.n_components):
@@ -97,12 +96,12 @@ def _reach_over_components(state: State) -> float:
             break
         total += min(found, wanted) * nearest
         wanted, radius = wanted - found, nearest
-    return total / NEAR_MASS
+    return total / share
 
 
 @subroutine
 def _reach_over_cells(distance: np.ndarray, mass: np.ndarray, c: int) -> float:
-    """The same over the first c cells, which are too many to take in order.
+    """The same for NEAR_MASS of the first c cells, which are too many to take in order.
 
     For any radius r it is at least r − Σ mass (r − distance)₊ / NEAR_MASS, and equal at the right one.
     """

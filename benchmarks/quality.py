@@ -1,0 +1,193 @@
+"""Quality with default settings on a folder of data sets. For docs/benchmarks.md and docs/method.md.
+
+python benchmarks/quality.py FOLDER [SUITE ...] [--seeds N] [--peers] [--parts]
+
+FOLDER has the subfolders blobs, shapes, real, drift and anomaly, or some of them. Each holds .npz files with
+the arrays X and y. For clustering a label below 0 is noise, and for detection 1 is an anomaly.
+"""
+
+import os
+
+os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
+
+import argparse
+import contextlib
+import functools
+import warnings
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+from river import anomaly, cluster
+from sklearn.cluster import HDBSCAN
+from sklearn.ensemble import IsolationForest
+from sklearn.metrics import adjusted_rand_score, roc_auc_score
+from sklearn.mixture import GaussianMixture
+from sklearn.neighbors import NearestNeighbors
+from streams import as_dicts, in_unit_box, labelled_sets, mixture, standardised
+
+from evostream import EvolvingGaussianClusterer, MultivariateGaussianAnomaly
+from evostream.engine import components, metric, regrouping
+
+DETECTION = "anomaly", "novelty"
+SUITES = "blobs", "shapes", "real", "wide", "drift", *DETECTION
+WIDE_FEATURES, WIDE_ROWS, WIDE_CLUSTERS = (8, 16, 32, 64), 10_000, 8
+# A drifting stream is judged window by window, as its labels only hold for a while.
+WINDOW, FIRST_WINDOW = 500, 1000
+
+
+def streams_of(suite, folder, seed):
+    if suite == "wide":
+        for d in WIDE_FEATURES:
+            X, y = mixture(WIDE_ROWS, d, WIDE_CLUSTERS, seed)
+            yield f"{d} features", X * np.logspace(-2, 3, d), y
+        return
+    for name, X, y in labelled_sets(folder / ("anomaly" if suite in DETECTION else suite)):
+        order = slice(None) if suite == "drift" else np.random.default_rng(seed).permutation(len(y))
+        yield name, X[order], y[order]
+
+
+def clean_half(X, y):
+    return X[: len(y) // 2][y[: len(y) // 2] == 0]
+
+
+def judged(suite, y, answers):
+    """From an answer for each row: ROC AUC, or the adjusted Rand index over the rows that are not noise."""
+    answers = np.asarray(answers)
+    if suite in DETECTION:
+        start = len(y) // 2 if suite == "novelty" else 0
+        return roc_auc_score(y[start:], answers[start:])
+    rows = np.arange(len(y))
+    starts = range(FIRST_WINDOW, len(y) - WINDOW + 1, WINDOW)
+    windows = [rows[start : start + WINDOW] for start in starts] if suite == "drift" else [rows]
+    return np.mean([adjusted_rand_score(y[at[y[at] >= 0]], answers[at[y[at] >= 0]]) for at in windows])
+
+
+def ours(suite, X, y, density="mixture", **arguments):
+    """The batch calls give just what the calls for one sample would."""
+    model = EvolvingGaussianClusterer(**arguments)
+    detector = MultivariateGaussianAnomaly(model, density=density)
+    if suite in ("anomaly", "drift"):
+        answers = detector.process_many(X)
+        return answers.score if suite == "anomaly" else answers.cluster
+    model.learn_many(clean_half(X, y) if suite == "novelty" else X)
+    return detector.score_many(X) if suite == "novelty" else model.predict_many(X)
+
+
+def sample_by_sample(suite, model, X, y):
+    answer, answers = model.score_one if suite in DETECTION else model.predict_one, []
+    answers_first = suite in ("anomaly", "drift")
+    for x in as_dicts(clean_half(X, y) if suite == "novelty" else X):
+        if answers_first:
+            answers.append(answer(x))
+        model.learn_one(x)
+    return answers if answers_first else list(map(answer, as_dicts(X)))
+
+
+def clustering_peers(suite, X, y):
+    """Each peer's answers at each of its settings. Peers get scaled features, and the true k."""
+    Z, k = standardised(X), len(np.unique(y[y >= 0]))
+    radii = np.array([0.1, 0.2, 0.4, 0.8]) * X.shape[1] ** 0.5
+    for name, models in {
+        "River KMeans": [cluster.KMeans(k, halflife=step, seed=0) for step in (0.01, 0.05, 0.2, 0.5)],
+        "River DBSTREAM": [cluster.DBSTREAM(r, fading_factor=0.001, cleanup_interval=100) for r in radii],
+    }.items():
+        yield name, [sample_by_sample(suite, model, Z, y) for model in models]
+    if suite != "drift":
+        yield "GaussianMixture", [GaussianMixture(k, n_init=3, random_state=0).fit_predict(Z)]
+        yield "HDBSCAN", [HDBSCAN(min_cluster_size=15).fit_predict(Z)]
+
+
+def detection_peers(suite, X, y):
+    Z = standardised(X)
+    known = clean_half(Z, y) if suite == "novelty" else Z
+    yield "River HalfSpaceTrees", [sample_by_sample(suite, anomaly.HalfSpaceTrees(seed=0), in_unit_box(X), y)]
+    yield "River LODA", [sample_by_sample(suite, anomaly.LODA(n_random_cuts=20, seed=0), Z, y)]
+    yield "IsolationForest", [-IsolationForest(random_state=0).fit(known).score_samples(Z)]
+    nearest = NearestNeighbors(n_neighbors=5 if suite == "novelty" else 50).fit(known[:10_000])
+    yield "nearest neighbours", [nearest.kneighbors(Z)[0].mean(axis=1)]
+
+
+def print_row(*cells):
+    print(
+        "|", " | ".join(f"{cell:.3f}" if isinstance(cell, float) else cell for cell in cells), "|", flush=True
+    )
+
+
+def print_header(*names):
+    print()
+    print_row(*names)
+    print("|---|" + "--:|" * (len(names) - 1))
+
+
+def over_seeds(suite, folder, seeds, **arguments):
+    """Our figure for each stream (rows) in each order (columns)."""
+    return np.transpose([
+        [judged(suite, y, ours(suite, X, y, **arguments)) for _, X, y in streams_of(suite, folder, seed)]
+        for seed in range(1 if suite == "drift" else seeds)
+    ])  # fmt: skip
+
+
+def print_suite(suite, folder, seeds, with_peers):
+    found, rows = over_seeds(suite, folder, seeds), []
+    for own, (name, X, y) in zip(found, streams_of(suite, folder, 0), strict=True):
+        peers = (
+            (detection_peers if suite in DETECTION else clustering_peers)(suite, X, y) if with_peers else ()
+        )
+        best = {peer: max(judged(suite, y, answers) for answers in tries) for peer, tries in peers}
+        if not rows:
+            print_header(suite, "evostream", "its worst order", *best)
+        rows.append(list(best.values()))
+        print_row(name, own.mean(), own.min(), *rows[-1])
+    print_row("**mean**", found.mean(), found.mean(axis=0).min(), *np.mean(rows, axis=0))
+
+
+def print_parts(suites, folder, seeds):
+    """The mean of each suite, with one part of the method left out at a time."""
+    swap, as_is = mock.patch.object, contextlib.nullcontext()
+    variants = {
+        "the whole method": (as_is, {}),
+        "no merge pass: each cell is a component": (as_is, {"threshold": -np.inf}),
+        "the paper's threshold, 1.5": (as_is, {"threshold": 1.5}),
+        "no linking of components": (
+            swap(regrouping, "link", lambda _, parts, *__: np.arange(parts.size)),
+            {},
+        ),
+        "no preference for the last pass": (swap(components, "INCUMBENCY", -np.inf), {}),
+        "no correlations in the metric": (swap(metric, "SHRINKAGE", 1.0), {}),
+        "no weight for features with valleys": (swap(metric, "EMPTIEST_PROFILE", metric.FULL_PROFILE), {}),
+        "diagonal covariances": (as_is, {"covariance": "diagonal"}),
+        "no adaptation": (as_is, {"half_life": None}),
+        "a half-life of 500 in its place": (as_is, {"half_life": 500}),
+        "the fringe keeps its mass": (swap(regrouping, "without_fringe", lambda mass, *_: mass), {}),
+        "one Gaussian for scores": (as_is, {"density": "single"}),
+    }
+    print_header("variant", *suites)
+    for name, (change, arguments) in variants.items():
+        with change:
+            figure = functools.partial(over_seeds, folder=folder, seeds=seeds, **arguments)
+            print_row(name, *(figure(suite).mean() for suite in suites))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(SUITES))
+    parser.add_argument("--seeds", type=int, default=5, help="how many orders of each stream")
+    parser.add_argument("--peers", action="store_true", help="run the peers too, on the first order")
+    parser.add_argument("--parts", action="store_true", help="show what each part of the method adds")
+    given = parser.parse_args()
+    if unknown := set(given.suites) - set(SUITES):
+        parser.error(f"no suite {unknown.pop()}; choose from {', '.join(SUITES)}")
+    present = {path.name for path in given.folder.iterdir()} | {"wide"}
+    suites = given.suites or [s for s in SUITES if ("anomaly" if s in DETECTION else s) in present]
+    warnings.filterwarnings("ignore", module="sklearn")
+    if given.parts:
+        print_parts(suites, given.folder, given.seeds)
+    else:
+        for suite in suites:
+            print_suite(suite, given.folder, given.seeds, given.peers)
+
+
+if __name__ == "__main__":
+    main()
