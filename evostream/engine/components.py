@@ -99,7 +99,8 @@ def find_components(cloud: Cloud, rule: MergeRule, incumbent: np.ndarray | None,
 
     `incumbent` groups the cells as the last pass did. The result has `fewest` components if it can.
     """
-    cost, expected = _component_cost(cloud), 1 if incumbent is None else incumbent.max() + 1
+    # With no last pass to go by, as in a merge of models, any round may be the best, so none is hurried.
+    cost, expected = _component_cost(cloud), len(cloud.weights) if incumbent is None else incumbent.max() + 1
     best, last = _merge_in_rounds(cloud, rule, fewest, max(expected, fewest), cost)
     if best is None:
         return last

@@ -43,6 +43,16 @@ def test_merging_pools_the_moments_and_leaves_the_sites_alone(owner, covariance)
     assert list(map(knowledge, sites)) == before
 
 
+@pytest.mark.parametrize("side", [6, 7])
+def test_a_merge_or_export_finds_dozens_of_clusters_at_once(side):
+    rng = np.random.default_rng(0)
+    truth = rng.integers(side**2, size=8000)
+    rows = rng.normal(8 * np.column_stack(np.divmod(truth, side)))
+    first, *others = (clusterer_on(part) for part in np.split(rows, 4))
+    merged = first.merge(*others)
+    assert len(merged.clusters) == len(merged.export().clusters) == side**2
+
+
 def test_many_sites_fit_in_the_first_ones_cells():
     merged = site(X[:10], max_cells=16).merge(*[site(X, max_cells=256)] * 12)
     assert merged.max_cells == 16
