@@ -20,7 +20,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from evostream.estimators.clusterer import EvolvingGaussianClusterer
-from evostream.estimators.detector import MultivariateGaussianAnomaly
+from evostream.estimators.detector import MultivariateGaussianAnomaly, clusterer_of
 from evostream.estimators.tables import Columns
 
 try:
@@ -60,7 +60,7 @@ def learn(model: Model, collection: Any, w: Any = None, t: Any = None) -> Model:
         Weights and time stamps: a column's name for a data frame, and a 1-D array for an array.
 
     """
-    clusterer = _clusterer_of(model)
+    clusterer = clusterer_of(model)
     if isinstance(model, MultivariateGaussianAnomaly) and not model.learn:
         raise ValueError("A detector with learn=False trains nothing. Give its clusterer, or set learn=True.")
     # Partitions start empty, or what the model already knows would count once for each of them.
@@ -76,7 +76,7 @@ def learn(model: Model, collection: Any, w: Any = None, t: Any = None) -> Model:
     learned = merge_tree(parts).compute()
     if not clusterer.n_samples:
         return learned
-    return model.merge(learned) if _clusterer_of(learned).n_samples else copy.deepcopy(model)
+    return model.merge(learned) if clusterer_of(learned).n_samples else copy.deepcopy(model)
 
 
 def merge_tree(models: Sequence[Any]) -> Delayed:
@@ -96,7 +96,7 @@ def apply(model: EvolvingGaussianClusterer | MultivariateGaussianAnomaly, collec
     A data frame gives a data frame with the same index, and its columns that are not features are
     ignored. An array gives a structured 1-D array. The answers are those of the model as it is now.
     """
-    clusterer = _clusterer_of(model)
+    clusterer = clusterer_of(model)
     if not clusterer.n_samples:
         raise ValueError(
             "The model has learned nothing, so it has no answers. "
@@ -118,17 +118,6 @@ def apply(model: EvolvingGaussianClusterer | MultivariateGaussianAnomaly, collec
         )
     meta = pd.DataFrame(np.empty(0, dtype), index=collection._meta.index)
     return collection[features].map_partitions(_answer_frame, reader, meta=meta)
-
-
-def _clusterer_of(model: object) -> EvolvingGaussianClusterer:
-    if isinstance(model, MultivariateGaussianAnomaly):
-        return model.clusterer
-    if isinstance(model, EvolvingGaussianClusterer):
-        return model
-    raise TypeError(
-        "The model must be an EvolvingGaussianClusterer or a MultivariateGaussianAnomaly, "
-        f"not {type(model).__name__}. It comes first, and the collection second."
-    )
 
 
 def _shipped(model: object) -> Delayed:
@@ -202,7 +191,7 @@ def _learn_block(blank: bytes, names: tuple[Hashable, ...], block: np.ndarray, w
 
 
 def _merge(*models: Any) -> Any:
-    first, *others = [model for model in models if _clusterer_of(model).n_samples] or models[:1]
+    first, *others = [model for model in models if clusterer_of(model).n_samples] or models[:1]
     return first.merge(*others) if others else first
 
 

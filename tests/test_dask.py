@@ -177,7 +177,7 @@ def test_bad_arguments_name_the_cure():
     frame, array = frame_of(X, 2), da.from_array(X)
     model.learn_many(Columns(NAMES, X))
     for call, message in [
-        (lambda: learn(frame, model), "It comes first"),
+        (lambda: learn(frame, model), "The first argument"),
         (lambda: learn(model, X), "from_array"),
         (lambda: learn(model, array[:, 0]), "must be 2-D"),
         (lambda: learn(model, array[:, :2]), "has 2 columns, but the model has 3"),

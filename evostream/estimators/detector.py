@@ -226,6 +226,18 @@ class MultivariateGaussianAnomaly(base.AnomalyDetector):
         return summary_html(type(self).__name__, self.clusterer._learner, f"Density {self.density}, {alarm}.")
 
 
+def clusterer_of(model: object) -> EvolvingGaussianClusterer:
+    """For functions that take either kind of model as their first argument."""
+    if isinstance(model, MultivariateGaussianAnomaly):
+        return model.clusterer
+    if isinstance(model, EvolvingGaussianClusterer):
+        return model
+    raise TypeError(
+        "The first argument must be an EvolvingGaussianClusterer or a MultivariateGaussianAnomaly, "
+        f"not {type(model).__name__}. For a pipeline give that step, and for a file evostream.load(path)."
+    )
+
+
 def _check_argument(name: str, value: Any) -> None:
     # River's isinstance takes a pipeline for its last step.
     if name == "clusterer" and not issubclass(type(value), EvolvingGaussianClusterer):

@@ -24,17 +24,6 @@ def colour_of(id: int) -> str:
     return PALETTE[id % len(PALETTE)] if id >= 0 else MUTED
 
 
-def clusterer_of(model: object) -> EvolvingGaussianClusterer:
-    if isinstance(model, MultivariateGaussianAnomaly):
-        return model.clusterer
-    if isinstance(model, EvolvingGaussianClusterer):
-        return model
-    raise TypeError(
-        "The model must be an EvolvingGaussianClusterer or a MultivariateGaussianAnomaly, "
-        f"not {type(model).__name__}. For a pipeline give that step, and for a file evostream.load(path)."
-    )
-
-
 def one_for_each(name: str, values: Any, n: int, dtype: type | None = None) -> np.ndarray:
     array: np.ndarray = np.asarray(values, dtype)
     if array.shape != (n,):

@@ -11,6 +11,7 @@ from matplotlib.colors import to_rgba
 from matplotlib.patches import Polygon
 
 from evostream.estimators.clusterer import EvolvingGaussianClusterer
+from evostream.estimators.detector import clusterer_of
 from evostream.plot import common
 from evostream.plot.common import ALARM, Model, colour_of
 from evostream.plot.views import View, choose_view
@@ -67,7 +68,7 @@ def clusters(
         Where to draw. By default in a new pyplot figure.
 
     """
-    clusterer = common.clusterer_of(model)
+    clusterer = clusterer_of(model)
     if anomaly is not None and X is None:
         raise ValueError("anomaly marks rows of X, but there is no X. Give the samples too.")
     found = sorted(clusterer.clusters.items(), key=lambda item: -item[1].weight)

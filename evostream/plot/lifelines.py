@@ -10,6 +10,7 @@ from matplotlib.lines import Line2D
 
 from evostream.engine.engine import REMEMBERED_EVENTS
 from evostream.engine.identity import Event
+from evostream.estimators.detector import clusterer_of
 from evostream.plot import common
 from evostream.plot.common import MUTED, Model, colour_of
 from evostream.plot.timeline import count_along
@@ -43,7 +44,7 @@ def history(model: Model, *, ax: Axes | None = None) -> Axes:
         Where to draw. By default in a new pyplot figure.
 
     """
-    clusterer = common.clusterer_of(model)
+    clusterer = clusterer_of(model)
     events, now = clusterer.events, clusterer.n_samples
     weights = {id: cluster.weight for id, cluster in clusterer.clusters.items()}
     lives = _lives(events, weights)
