@@ -189,7 +189,7 @@ def test_bad_arguments_name_the_cause_and_change_nothing(tmp_path):
         (lambda: log.add(detector, X, range(4), result), "rows must have one value for each of the 5"),
         (lambda: log.add(detector, X[:4], range(4), result), "result.cluster must have"),
         (lambda: write_report(detector, tmp_path / "a.html", log=result), "must be a RunLog"),
-        (lambda: write_report(tmp_path / "a.html", detector), "The model must be"),
+        (lambda: write_report(tmp_path / "a.html", detector), "The first argument must be"),
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             call()
