@@ -15,6 +15,9 @@ from evostream.engine.metric import Cloud
 # Gaps are between two means, in units of the sum of the two deviations along the line between them.
 # Two halves of a uniform band are √3 apart.
 NESTED_GAP, CROSSING_GAP, WIDEST_GAP = 0.5, 1.2, 3.5
+# A peaked cluster is fitted as a core inside a skirt. The skirt alone is flat, and would show no valley
+# toward a neighbour, so components this near count their weight together.
+CORE_GAP = 0.8
 # With about as few samples as features, some direction parts any two halves of one Gaussian. The square of
 # the gap that chance gives is this many times d (1/n₁ + 1/n₂), until shrinkage stops it at the widest.
 CHANCE_GAP, WIDEST_CHANCE_GAP = 2.5, 2.4
@@ -111,7 +114,7 @@ def _find_links(
     is_known = (earlier[p] >= 0) & (earlier[q] >= 0)
     inertia = np.where(is_known, np.where(earlier[p] == earlier[q], INERTIA, 1 / INERTIA), 1.0)
 
-    depth, errors = _valleys(cloud, mixture, pairs, direction, squares)
+    depth, errors = _valleys(cloud, mixture, pairs, _hosts(pairs, gap, log_dets), direction, squares)
     excess = errors - inertia * (VALLEY_ERRORS + VALLEY_ERRORS_ALONG * slenderness)
     joins = (gap < WIDEST_GAP) & (excess < MOST_EXCESS)
     joins &= (gap > CROSSING_GAP) | (overlap < CROSSING_OVERLAP)
@@ -142,8 +145,22 @@ def _touching(cloud: Cloud, mixture: Mixture) -> np.ndarray:
     return np.stack(np.divmod(np.unique((low * mixture.size + high)[low != high]), mixture.size))
 
 
+def _hosts(pairs: np.ndarray, gap: np.ndarray, log_dets: np.ndarray) -> np.ndarray:
+    """For each component, the wider one that it is the core of, or itself."""
+    nested = pairs[:, gap.argsort(kind="stable")[: np.count_nonzero(gap < CORE_GAP)]]
+    cores, skirts = np.where(log_dets[nested[0]] < log_dets[nested[1]], nested, nested[::-1])
+    hosts, (cores, nearest) = np.arange(len(log_dets)), np.unique(cores, return_index=True)
+    hosts[cores] = skirts[nearest]
+    return hosts[hosts]
+
+
 def _valleys(
-    cloud: Cloud, mixture: Mixture, pairs: np.ndarray, direction: np.ndarray, squares: np.ndarray
+    cloud: Cloud,
+    mixture: Mixture,
+    pairs: np.ndarray,
+    hosts: np.ndarray,
+    direction: np.ndarray,
+    squares: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each pair, the least ratio of density to that of the lower bank, and how sure a valley is."""
     squares = matrices.flat(squares)
@@ -151,9 +168,8 @@ def _valleys(
     variances = squares @ matrices.flat(cloud.scatters).T / np.maximum(cloud.weights - 1, cloud.weights / 2)
     widths = np.sqrt(3 * np.maximum(variances + (squares @ cloud.floor.ravel())[:, None], 1e-12))
     counts = np.zeros((pairs.shape[1], len(WINDOWS), len(STATIONS)))
-    count_along(
-        cloud.weights, mixture.owners, mixture.shares, pairs, positions, widths, STATIONS, WINDOWS, counts
-    )
+    owners, counted = hosts[mixture.owners], hosts[pairs]
+    count_along(cloud.weights, owners, mixture.shares, counted, positions, widths, STATIONS, WINDOWS, counts)
     broad = counts[:, :1]
     bank = neighbours.filled(broad)
     scale = (WINDOWS / WINDOWS[0])[:, None]

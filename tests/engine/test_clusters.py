@@ -43,6 +43,16 @@ def test_many_clusters(k, max_cells):
     assert agreement(model, rows, truth) > 0.97
 
 
+def test_peaked_clusters_are_not_linked_by_their_skirts():
+    found = []
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        truth = rng.integers(9, size=4000)
+        rows = rng.normal(size=(4000, 2)) * np.where(rng.random((4000, 1)) < 0.35, 0.3, 1)
+        found.append(len(clusterer_on(rows + 3 * np.column_stack(np.divmod(truth, 3))).clusters))
+    assert np.mean(found) > 7.5
+
+
 @pytest.mark.parametrize("d", [2, 8])
 def test_a_cluster_of_one_percent_is_found(d):
     rng = np.random.default_rng(d)
