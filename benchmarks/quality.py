@@ -30,8 +30,11 @@ from evostream import EvolvingGaussianClusterer, MultivariateGaussianAnomaly
 from evostream.engine import components, metric, regrouping
 
 DETECTION = "anomaly", "novelty"
-SUITES = "blobs", "shapes", "real", "wide", "drift", *DETECTION
+GENERATED = "wide", "needle"
+SUITES = "blobs", "shapes", "real", *GENERATED, "drift", *DETECTION
 WIDE_FEATURES, WIDE_ROWS, WIDE_CLUSTERS = (8, 16, 32, 64), 10_000, 8
+# Features, clusters, and the deviations between them along the only feature in which they differ.
+NEEDLES, NEEDLE_ROWS = ((10, 2, 10), (10, 4, 10), (20, 2, 10), (32, 3, 20)), 4000
 # A drifting stream is judged window by window, as its labels only hold for a while.
 WINDOW, FIRST_WINDOW = 500, 1000
 
@@ -41,6 +44,16 @@ def streams_of(suite, folder, seed):
         for d in WIDE_FEATURES:
             X, y = mixture(WIDE_ROWS, d, WIDE_CLUSTERS, seed)
             yield f"{d} features", X * np.logspace(-2, 3, d), y
+        return
+    if suite == "needle":
+        for d, k, gap in NEEDLES:
+            rng = np.random.default_rng(seed)
+            y = rng.integers(k, size=NEEDLE_ROWS)
+            yield (
+                f"{k} clusters, {d} features",
+                rng.normal(size=(len(y), d)) + gap * np.outer(y, np.eye(d)[0]),
+                y,
+            )
         return
     for name, X, y in labelled_sets(folder / ("anomaly" if suite in DETECTION else suite)):
         order = slice(None) if suite == "drift" else np.random.default_rng(seed).permutation(len(y))
@@ -179,7 +192,7 @@ def main():
     given = parser.parse_args()
     if unknown := set(given.suites) - set(SUITES):
         parser.error(f"no suite {unknown.pop()}; choose from {', '.join(SUITES)}")
-    present = {path.name for path in given.folder.iterdir()} | {"wide"}
+    present = {path.name for path in given.folder.iterdir()} | set(GENERATED)
     suites = given.suites or [s for s in SUITES if ("anomaly" if s in DETECTION else s) in present]
     warnings.filterwarnings("ignore", module="sklearn")
     if given.parts:

@@ -22,7 +22,8 @@ SPIKE_DEVIATIONS = 5.0
 SPIKE_ROUNDS = 6
 # A feature with valleys tells clusters apart, and its spread is mostly the distance between them. Its scale
 # narrows with the square of the share of its profile that is not valley, from the first share to the second.
-FULL_PROFILE, EMPTIEST_PROFILE = 0.6, 0.24
+# Any narrower, and it would drown the other features in anomaly scores.
+FULL_PROFILE, EMPTIEST_PROFILE = 0.6, 0.4
 # The profile has this many bins, over that many scales to each side.
 PROFILE_BINS, PROFILE_REACH = 64, 3.0
 # No component is thinner than this share of a cell's variance, so collinear features favour none.

@@ -43,6 +43,14 @@ def test_many_clusters(k, max_cells):
     assert agreement(model, rows, truth) > 0.97
 
 
+@pytest.mark.parametrize(("d", "k", "gap"), [(2, 5, 10), (20, 2, 10), (32, 3, 20)])
+def test_one_feature_among_many_is_enough_to_part_clusters(d, k, gap):
+    rng = np.random.default_rng(0)
+    truth = rng.integers(k, size=4000)
+    rows = rng.normal(size=(4000, d)) + gap * np.outer(truth, np.eye(d)[0])
+    assert agreement(clusterer_on(rows), rows, truth) > 0.95
+
+
 def test_peaked_clusters_are_not_linked_by_their_skirts():
     found = []
     for seed in range(6):
