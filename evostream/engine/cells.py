@@ -9,7 +9,7 @@ import numpy as np
 
 from evostream.engine import matrices
 from evostream.engine.kernels.pooling import pool_with_gaps
-from evostream.engine.kernels.state import State
+from evostream.engine.kernels.state import NONE, State
 
 # A cell's value for a feature that it seldom saw leans on its neighbours', by this many samples at most.
 BORROWED_SAMPLES = 4.0
@@ -137,7 +137,10 @@ class Cells(NamedTuple):
         if not unseen.any():
             return self
         known = (self.observed > 0).astype(float)
-        middle = self.total().mean
+        # A spike is near in every feature but its own, so noise lends only what no cluster has.
+        lent = self.observed * (self.cluster != NONE)[:, None]
+        lent = np.where(lent.any(axis=0), lent, self.observed)
+        middle = (lent / np.maximum(lent.sum(axis=0), np.finfo(float).tiny) * self.mean).sum(axis=0)
         values = (self.mean - middle) * known
         places = values * sharpness
         squares = places**2 @ known.T
@@ -145,7 +148,7 @@ class Cells(NamedTuple):
         closeness = np.maximum(distances, 1e-3) ** -NEIGHBOUR_FALLOFF
         np.fill_diagonal(closeness, 0.0)
         own = matrices.diagonal(self.scatter)
-        trust = np.minimum(self.observed, BORROWED_SAMPLES)
+        trust = np.minimum(lent, BORROWED_SAMPLES)
         evidence = closeness @ trust
         evidence[evidence == 0] = np.inf
         near_mean = closeness @ (trust * values) / evidence

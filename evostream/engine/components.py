@@ -195,9 +195,11 @@ def _fit(cloud: Cloud, mixture: Mixture, near: np.ndarray | None = None) -> Fit:
     # A covariance costs what fitting noise would gain it, as in AIC: over the directions that its samples
     # span, and as far as the prior leaves it free. Half free, it gains the most for what it can predict.
     freedom = weights / (weights + PRIOR_SAMPLES + rows)
-    spanned = np.einsum("ke,ke->k", precisions, mixture.scatters) / (weights + 1e-300)
+    spanned = np.einsum("ke,ke->k", precisions, mixture.scatters) / np.maximum(weights, 1.0)
     entries = spanned * (1 + (spanned if rows > 1 else 1)) / 2 * COVARIANCE_COST
-    penalty = mixture.size * _component_cost(cloud) + entries @ (freedom * (3 - 2 * freedom))
+    # Strays that have all but faded cost as little, or being rid of them would be worth two clusters' merging.
+    count = np.minimum(weights / min(1.0, weights.max()), 1.0).sum()
+    penalty = count * _component_cost(cloud) + entries @ (freedom * (3 - 2 * freedom))
     return Fit(mixture, near, likelihood - penalty, best, shares)
 
 

@@ -21,6 +21,9 @@ CORE_GAP = 0.8
 # With about as few samples as features, some direction parts any two halves of one Gaussian. The square of
 # the gap that chance gives is this many times d (1/n₁ + 1/n₂), until shrinkage stops it at the widest.
 CHANCE_GAP, WIDEST_CHANCE_GAP = 2.5, 2.4
+# Spikes pool into a component so wide that every cluster seems to lie inside it, and joining one would ruin
+# its moments. It has this many times the cluster's variance, and less than that share of its weight.
+SPIKES_WIDTH, SPIKES_WEIGHT = 50.0, 0.1
 # Components that lie across each other are distinct if their D_O is above the paper's threshold.
 CROSSING_OVERLAP = 1.5
 # The Bhattacharyya distance up to which two components are parts of one shape. Pieces of a thin curve
@@ -122,8 +125,15 @@ def _find_links(
     sparsity = rows * (1 / mixture.weights[p] + 1 / mixture.weights[q])
     is_chance = gap < np.minimum(np.sqrt(CHANCE_GAP * sparsity), WIDEST_CHANCE_GAP)
     joins, excess, depth = joins | is_chance, np.where(is_chance, 0.0, excess), np.maximum(depth, is_chance)
+    joins &= ~_is_spikes(mixture, pairs).any(axis=0)
     log_saddle = np.minimum(log_peaks[p], log_peaks[q]) + np.log(depth)
     return Links(p[joins], q[joins], log_saddle[joins], excess[joins])
+
+
+def _is_spikes(mixture: Mixture, pairs: np.ndarray) -> np.ndarray:
+    """Whether each member of each pair is far wider and far lighter than the other."""
+    widths, weights = matrices.diagonal(mixture.covariances).sum(axis=1)[pairs], mixture.weights[pairs]
+    return (widths > SPIKES_WIDTH * widths[::-1]) & (weights < SPIKES_WEIGHT * weights[::-1])
 
 
 def _share_along(mixture: Mixture, own: np.ndarray, shift: np.ndarray) -> np.ndarray:

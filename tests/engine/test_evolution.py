@@ -80,3 +80,19 @@ def test_events_account_for_every_id(shared):
         assert all(id >= 10 for id in set(event.after) - alive)
         alive = alive - set(event.before) | set(event.after)
     assert sorted(alive) == sorted(succession.ids)
+
+
+@pytest.mark.parametrize("missing", [0, 0.03])
+@pytest.mark.parametrize("speed", [0, 0.0005])
+def test_spikes_stay_out_of_the_clusters(speed, missing):
+    rng, (rows, _) = np.random.default_rng(0), blobs(60_000, 6)
+    rows[:, 0] += speed * np.arange(len(rows))
+    spiked = np.flatnonzero(rng.random(len(rows)) < 0.001)
+    sizes = rng.choice([-1, 1], len(spiked)) * 10 ** rng.uniform(3, 9, len(spiked))
+    rows[spiked, rng.integers(6, size=len(spiked))] = sizes
+    rows[rng.random(rows.shape) < missing] = np.nan
+    model = clusterer_on(rows[:5000])
+    for batch in np.split(rows[5000:], 55):
+        model.learn_many(batch)
+        assert len(model.clusters) == 3
+        assert max(cluster.covariance.diagonal().max() for cluster in model.clusters.values()) < 5

@@ -51,7 +51,10 @@ def _place_sample(state: State, weight: float, given: float, is_repeat: bool) ->
     if state.n_cells:
         cell = cells.nearest_cell(state)
         cluster, component = state.cell_cluster[cell], state.cell_component[cell]
-        gate = REPEAT_DISTANCE if state.n_cells < FREELY_FILLED * state.capacity else state.cell_gate[cell]
+        # A spike would seem near to any sample that lacks the spiked feature, and so grow into a cluster.
+        is_in_doubt = cluster == NONE and state.n_observed < state.d
+        is_spare = state.n_cells < FREELY_FILLED * state.capacity
+        gate = REPEAT_DISTANCE if is_spare or is_in_doubt else state.cell_gate[cell]
         opens = state.cell_distance[cell] > gate
         if state.cell_distance[cell] <= REPEAT_DISTANCE:
             copies = state.cell_weight[cell]
