@@ -90,8 +90,9 @@ def pauses():
     print("| d | first 2,000 samples, s | median, µs | 99.9th percentile, µs | worst, ms |")
     print("|--:|--:|--:|--:|--:|")
     for d in WIDTHS:
-        learn = EvolvingGaussianClusterer().learn_one
-        times = np.array([seconds(learn, x) for x in as_dicts(stream(d))])
+        # The passes fall on the same samples in every run, and the machine's own stalls do not.
+        samples, models = as_dicts(stream(d)), [EvolvingGaussianClusterer() for _ in range(REPEATS)]
+        times = np.min([[seconds(model.learn_one, x) for x in samples] for model in models], axis=0)
         median, rare = np.percentile(times, [50, 99.9]) * 1e6
         print(f"| {d} | {times[:2000].sum():.2f} | {median:.1f} | {rare:.1f} | {times.max() * 1e3:.0f} |")
 

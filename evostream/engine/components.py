@@ -197,7 +197,7 @@ def _fit(cloud: Cloud, mixture: Mixture, near: np.ndarray | None = None) -> Fit:
     freedom = weights / (weights + PRIOR_SAMPLES + rows)
     spanned = np.einsum("ke,ke->k", precisions, mixture.scatters) / np.maximum(weights, 1.0)
     entries = spanned * (1 + (spanned if rows > 1 else 1)) / 2 * COVARIANCE_COST
-    # Strays that have all but faded cost as little, or being rid of them would be worth two clusters' merging.
+    # A stray that has nearly faded costs as little, or pooling strays would pay for merging two clusters.
     count = np.minimum(weights / min(1.0, weights.max()), 1.0).sum()
     penalty = count * _component_cost(cloud) + entries @ (freedom * (3 - 2 * freedom))
     return Fit(mixture, near, likelihood - penalty, best, shares)
