@@ -25,7 +25,13 @@ from evostream import EvolvingGaussianClusterer, MultivariateGaussianAnomaly
 WIDTHS, CLUSTERS = (2, 8, 32), 10
 # evostream starts from nothing, so its merge passes count. The peers are slow enough to judge on a prefix.
 ROWS, PEER_ROWS, DBSTREAM_ROWS = 200_000, 20_000, 4000
-BATCH_ROWS, REPEATS = 1000, 3
+BATCH_ROWS, REPEATS = 1000, 5
+PAIRS = (
+    ("predict and learn", "River KMeans"),
+    ("predict and learn", "River DBSTREAM"),
+    ("score and learn", "River HalfSpaceTrees"),
+    ("`learn_many`", "scikit-learn Birch"),
+)
 FIRST_USE = """
 from evostream import EvolvingGaussianClusterer
 model = EvolvingGaussianClusterer()
@@ -59,9 +65,13 @@ def in_batches(model, X):
         learn(X[start : start + BATCH_ROWS])
 
 
-def microseconds(feed, make, samples):
-    """For each sample, in the best of several runs from a new model."""
-    return min(seconds(feed, make(), samples) for _ in range(REPEATS)) / len(samples) * 1e6
+def microseconds(runs):
+    """For each sample, in the best of several runs. The runs take turns, as a machine's speed varies."""
+    times = [
+        [seconds(feed, make(), rows) / len(rows) for feed, make, rows in runs.values()]
+        for _ in range(REPEATS)
+    ]
+    return dict(zip(runs, np.min(times, axis=0) * 1e6, strict=True))
 
 
 def peers():
@@ -69,21 +79,22 @@ def peers():
     for d in WIDTHS:
         X, radius = stream(d), 0.3 * d**0.5
         samples, boxed = as_dicts(X), as_dicts(in_unit_box(X)[:PEER_ROWS])
-        clustering = "predict and learn", microseconds(one_at_a_time, EvolvingGaussianClusterer, samples)
-        detecting = "score and learn", microseconds(one_at_a_time, MultivariateGaussianAnomaly, samples)
-        batches = "`learn_many`", microseconds(in_batches, EvolvingGaussianClusterer, X)
         kmeans = functools.partial(cluster.KMeans, CLUSTERS, seed=0)
         dbstream = functools.partial(cluster.DBSTREAM, radius, fading_factor=0.001, cleanup_interval=100)
         trees = functools.partial(anomaly.HalfSpaceTrees, seed=0)
         birch = functools.partial(Birch, threshold=radius, n_clusters=None, compute_labels=False)
-        for (job, ours), name, *peer in (
-            (clustering, "River KMeans", one_at_a_time, kmeans, samples[:PEER_ROWS]),
-            (clustering, "River DBSTREAM", one_at_a_time, dbstream, samples[:DBSTREAM_ROWS]),
-            (detecting, "River HalfSpaceTrees", one_at_a_time, trees, boxed),
-            (batches, "scikit-learn Birch", in_batches, birch, X[:PEER_ROWS]),
-        ):
-            theirs = microseconds(*peer)
-            print(f"| {job} | {name} | {d} | {ours:.2f} | {theirs:.1f} | {theirs / ours:.1f}× |", flush=True)
+        times = microseconds({
+            "predict and learn": (one_at_a_time, EvolvingGaussianClusterer, samples),
+            "River KMeans": (one_at_a_time, kmeans, samples[:PEER_ROWS]),
+            "River DBSTREAM": (one_at_a_time, dbstream, samples[:DBSTREAM_ROWS]),
+            "score and learn": (one_at_a_time, MultivariateGaussianAnomaly, samples),
+            "River HalfSpaceTrees": (one_at_a_time, trees, boxed),
+            "`learn_many`": (in_batches, EvolvingGaussianClusterer, X),
+            "scikit-learn Birch": (in_batches, birch, X[:PEER_ROWS]),
+        })  # fmt: skip
+        for job, peer in PAIRS:
+            ours, theirs = times[job], times[peer]
+            print(f"| {job} | {peer} | {d} | {ours:.2f} | {theirs:.1f} | {theirs / ours:.1f}× |", flush=True)
 
 
 def pauses():
