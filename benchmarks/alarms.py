@@ -4,6 +4,7 @@ python benchmarks/alarms.py
 """
 
 import numpy as np
+from printing import print_header, print_row
 
 from evostream import MultivariateGaussianAnomaly
 
@@ -20,15 +21,6 @@ CLEAN = {
 }
 OUTLIER_SHARE, OUTLIER_DEVIATIONS = 0.03, (15, 40)
 CHANGE_DEVIATIONS, CHANGE_FEATURES, CHANGE_WINDOW, CHANGE_WINDOWS = 10, 4, 500, 5
-
-
-def print_row(*cells):
-    print("|", " | ".join(cells), "|", flush=True)
-
-
-def print_header(*names):
-    print_row(*names)
-    print("|---|" + "--:|" * (len(names) - 1))
 
 
 def alarms_on(rows):
@@ -69,5 +61,4 @@ def change():
 
 if __name__ == "__main__":
     rates()
-    print()
     change()

@@ -18,6 +18,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+from printing import print_header, print_row
 from river import anomaly, cluster
 from sklearn.cluster import HDBSCAN
 from sklearn.ensemble import IsolationForest
@@ -119,18 +120,6 @@ def detection_peers(suite, X, y):
     yield "IsolationForest", [-IsolationForest(random_state=0).fit(known).score_samples(Z)]
     nearest = NearestNeighbors(n_neighbors=5 if suite == "novelty" else 50).fit(known[:10_000])
     yield "nearest neighbours", [nearest.kneighbors(Z)[0].mean(axis=1)]
-
-
-def print_row(*cells):
-    print(
-        "|", " | ".join(f"{cell:.3f}" if isinstance(cell, float) else cell for cell in cells), "|", flush=True
-    )
-
-
-def print_header(*names):
-    print()
-    print_row(*names)
-    print("|---|" + "--:|" * (len(names) - 1))
 
 
 def over_seeds(suite, folder, seeds, **arguments):
