@@ -93,7 +93,7 @@ def time_the_clusterer():
         cluster(device, stream[: STREAM_SAMPLES // 10])
     results = {device: cluster(device, stream) for device in ("cpu", "auto", "gpu")}
     cpu_seconds, _, cpu_labels = results["cpu"]
-    print("\n| device | learn_many, s | ratio (aim: 5×) | clusters | ARI against the CPU's labels |")
+    print("\n| device | learn_many, s | ratio | clusters | ARI against the CPU's labels |")
     print("|---|--:|--:|--:|--:|")
     for device, (seconds, clusters, labels) in results.items():
         agreement = adjusted_rand_score(cpu_labels, labels)

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from evostream.gaussian.backend import Array, Gaussians, beside, on_gpu
 from evostream.gaussian.checks import as_arrays, require_measurable
-from evostream.gaussian.device import place
+from evostream.gaussian.device import compute_on
 from evostream.gaussian.measures import check_measure, egauss_from_overlap, pair_measure
 
 
@@ -53,15 +53,18 @@ def overlap_matrix(
     check_measure(measure)
     arrays = as_arrays(counts, means, covariances)
     c = len(arrays[0])
-    gaussians = place(*arrays, device, pairs=c * (c + 1) // 2)
-    require_measurable(gaussians)
-    try:
-        return beside(arrays[0], _measure_all(gaussians, measure))
-    except MemoryError:
-        if gaussians.xp is np or on_gpu(arrays[0]):
-            raise
-    # The card cannot hold the whole matrix, so it hands over one chunk at a time.
-    return _fill_in_chunks(np.empty((c, c)), gaussians, measure)
+
+    def work(gaussians: Gaussians) -> Array:
+        require_measurable(gaussians)
+        try:
+            return beside(arrays[0], _measure_all(gaussians, measure))
+        except MemoryError:
+            if gaussians.xp is np or on_gpu(arrays[0]):
+                raise
+        # The card cannot hold the whole matrix, so it hands over one chunk at a time.
+        return _fill_in_chunks(np.empty((c, c)), gaussians, measure)
+
+    return compute_on(device, arrays, measure, c * (c + 1) // 2, work)
 
 
 def _measure_all(gaussians: Gaussians, measure: str) -> Array:

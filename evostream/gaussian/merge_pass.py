@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from evostream.gaussian.backend import Array, Gaussians, beside, to_host
 from evostream.gaussian.checks import as_arrays, require_measurable
 from evostream.gaussian.cliques import group_by_cliques
-from evostream.gaussian.device import place
+from evostream.gaussian.device import compute_on
 from evostream.gaussian.measures import PairMeasure, pair_measure, resolve_threshold
 from evostream.gaussian.moments import merge_groups
 
@@ -83,9 +83,12 @@ def merge_overlapping(
         raise ValueError(f"guard must be True or False, not {guard!r}.")
     arrays = as_arrays(counts, means, covariances)
     c = len(arrays[0])
-    gaussians = place(*arrays, device, pairs=c * (c - 1) // 2)
-    require_measurable(gaussians)
-    edges = _find_edges(gaussians, measure, threshold, bool(guard), None)
+
+    def work(gaussians: Gaussians) -> Edges:
+        require_measurable(gaussians)
+        return _find_edges(gaussians, measure, threshold, bool(guard), None)
+
+    edges = compute_on(device, arrays, measure, c * (c - 1) // 2, work)
     groups = group_by_cliques(c, edges.first, edges.second, edges.value)
     return Merged(beside(arrays[0], groups), *merge_groups(*arrays, groups, int(groups.max(initial=-1)) + 1))
 
@@ -108,9 +111,11 @@ def find_edges(
     definite gets no edges; diagonal ones must be positive.
     """
     pairs = len(counts) * (len(counts) - 1) // 2 if candidates is None else len(candidates[0])
-    return _find_edges(
-        place(counts, means, covariances, device, pairs), measure, threshold, guard, candidates
-    )
+
+    def work(gaussians: Gaussians) -> Edges:
+        return _find_edges(gaussians, measure, threshold, guard, candidates)
+
+    return compute_on(device, (counts, means, covariances), measure, pairs, work)
 
 
 def _find_edges(

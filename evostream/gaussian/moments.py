@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike
 from evostream.compiling import kernel
 from evostream.gaussian.backend import Array, beside, on_gpu, to_host
 from evostream.gaussian.checks import as_arrays, explain_malformed, find_malformed
+from evostream.gaussian.device import gpu_or_cpu, self_check, trial_gaussians
 from evostream.gaussian.gpu import pool_on_gpu
 
 
@@ -66,12 +68,24 @@ def merge_groups(
 ) -> tuple[Array, Array, Array]:
     """`pool` for counts and sample covariances, on the device where they are."""
     scatters = covariances * _per_gaussian(counts - 1, covariances)
-    if on_gpu(counts) and n_groups:
-        counts, means, scatters = pool_on_gpu(counts, means, scatters, groups, n_groups)
-    else:
-        pooled = pool(to_host(counts), to_host(means), to_host(scatters), groups, n_groups)
-        counts, means, scatters = (beside(counts, part) for part in pooled)
+    given = counts, means, scatters
+
+    def by_cpu() -> tuple[Array, ...]:
+        pooled = pool(to_host(given[0]), to_host(given[1]), to_host(given[2]), groups, n_groups)
+        return tuple(beside(given[0], part) for part in pooled)
+
+    def by_gpu() -> tuple[Array, ...]:
+        self_check("pool", lambda: _trial_pools(given[0]))
+        return pool_on_gpu(*given, groups, n_groups)
+
+    counts, means, scatters = gpu_or_cpu(by_gpu, by_cpu) if on_gpu(counts) and n_groups else by_cpu()
     return counts, means, scatters / _per_gaussian(np.where(counts > 1, counts - 1, 1.0), scatters)
+
+
+def _trial_pools(resident: Array) -> Iterable[tuple[Array, np.ndarray]]:
+    arrays, groups = trial_gaussians(3, diagonal=False), np.array([0, 1, 0])
+    weights, means, scatters = (beside(resident, part) for part in arrays)
+    return zip(pool_on_gpu(weights, means, scatters, groups, 2), pool(*arrays, groups, 2), strict=True)
 
 
 def _per_gaussian(values: Array, covariances: Array) -> Array:

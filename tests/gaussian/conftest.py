@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from evostream.gaussian.device import missing_for_gpu
+from evostream.gaussian.device import _Record, missing_for_gpu
 
 from . import emulated_cupy
 
@@ -14,6 +14,7 @@ def replace_cupy(monkeypatch):
 
     def replace(module):
         missing_for_gpu.cache_clear()
+        monkeypatch.setattr("evostream.gaussian.device._record", _Record())
         monkeypatch.setitem(sys.modules, "cupy", module)
         return module
 

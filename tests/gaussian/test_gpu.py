@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 import types
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -63,10 +64,11 @@ def test_device_arrays_come_back_as_device_arrays(cupy, device, diagonal):
 
 def test_only_flags_and_edges_leave_the_device(emulated_gpu, monkeypatch):
     copied = []
+    gaussians = naive.random_gaussians(30, 3, spread=6)
+    merge_overlapping(*map(emulated_gpu.asarray, gaussians))  # past the self-check
     monkeypatch.setattr(
         emulated_gpu.ndarray, "get", lambda array: copied.append(array.size) or np.array(array)
     )
-    gaussians = naive.random_gaussians(30, 3, spread=6)
     merge_overlapping(*map(emulated_gpu.asarray, gaussians))
     assert copied == [30] + 4 * [len(naive.edges("overlap", 1.5, 36, *gaussians))]
 
@@ -75,7 +77,7 @@ def test_a_matrix_too_large_for_the_card_comes_back_in_chunks(emulated_gpu):
     gaussians = naive.random_gaussians(40, 3)
     emulated_gpu.free_bytes = 8 * 40 * 40 - 1
     assert_allclose(overlap_matrix(*gaussians, device="gpu"), naive.matrix("overlap", *gaussians), atol=1e-10)
-    assert emulated_gpu.launches.count("compare") > 1
+    assert emulated_gpu.launches.count("compare") > 3  # two are the self-check's
 
 
 def test_auto_takes_the_gpu_for_large_work_that_fits(emulated_gpu, monkeypatch):
@@ -84,10 +86,79 @@ def test_auto_takes_the_gpu_for_large_work_that_fits(emulated_gpu, monkeypatch):
     assert not emulated_gpu.launches
     monkeypatch.setattr("evostream.gaussian.device.GPU_WORTH_NANOSECONDS", 100)
     expected = overlap_matrix(*gaussians)
-    assert emulated_gpu.launches == ["prepare", "overlap_matrix"]
+    emulated_gpu.launches.clear()
     emulated_gpu.free_bytes = 100
-    assert_allclose(overlap_matrix(*gaussians), expected, atol=1e-12)
-    assert len(emulated_gpu.launches) == 2
+    with pytest.warns(RuntimeWarning, match="MemoryError"):
+        assert_allclose(overlap_matrix(*gaussians), expected, atol=1e-12)
+    emulated_gpu.free_bytes = 2**30
+    overlap_matrix(*gaussians)
+    assert emulated_gpu.launches == ["prepare", "overlap_matrix"]
+
+
+@pytest.fixture
+def eager_gpu(emulated_gpu, monkeypatch):
+    """A GPU that "auto" takes for any work."""
+    monkeypatch.setattr("evostream.gaussian.device.GPU_WORTH_NANOSECONDS", 0)
+    return emulated_gpu
+
+
+def assert_auto_warns_once_and_gives_the_cpus_results(cause):
+    gaussians = naive.random_gaussians(9, 3, spread=2)
+    with pytest.warns(RuntimeWarning, match=cause) as warned:
+        groups, matrix = merge_overlapping(*gaussians).groups, overlap_matrix(*gaussians)
+    assert len(warned) == 1
+    assert_allclose(matrix, naive.matrix("overlap", *gaussians), atol=1e-10)
+    assert groups.tolist() == merge_overlapping(*gaussians, device="cpu").groups.tolist()
+
+
+class CardError(Exception):
+    pass
+
+
+@pytest.mark.parametrize("part", ["RawModule", "asarray", "empty", "nonzero", "get_default_memory_pool"])
+def test_auto_outlives_any_failure_of_the_gpu(eager_gpu, part):
+    setattr(eager_gpu, part, Mock(side_effect=CardError("busy")))
+    assert_auto_warns_once_and_gives_the_cpus_results("busy")
+    with pytest.raises(CardError):
+        merge_overlapping(*naive.random_gaussians(9, 3), device="gpu")
+
+
+def test_auto_outlives_an_import_that_fails(eager_gpu):
+    del eager_gpu.cuda
+    eager_gpu.__getattr__ = Mock(side_effect=OSError("read-only home"))
+    assert_auto_warns_once_and_gives_the_cpus_results("read-only home")
+
+
+def test_kernels_that_compute_wrongly_are_caught_at_first_use(eager_gpu):
+    sound = eager_gpu.RawModule
+    eager_gpu.RawModule = lambda code: sound(code.replace("log(", "log10("))
+    assert_auto_warns_once_and_gives_the_cpus_results("differ from the CPU's")
+    with pytest.raises(RuntimeError, match="differ from the CPU's"):
+        overlap_matrix(*naive.random_gaussians(9, 3), device="gpu")
+
+
+def test_moments_on_a_failing_card_are_merged_by_the_cpu(emulated_gpu):
+    emulated_gpu.RawModule = Mock(side_effect=CardError("no headers"))
+    gaussians = naive.random_gaussians(9, 3)
+    with pytest.warns(RuntimeWarning, match="no headers"):
+        merged = merge_moments(*map(emulated_gpu.asarray, gaussians))
+    assert_allclose(merged.covariance.get(), naive.merge(*gaussians)[2])
+
+
+@pytest.mark.filterwarnings("error")
+def test_bad_input_is_not_blamed_on_the_gpu(eager_gpu):
+    counts, means, covariances = naive.random_gaussians(9, 3)
+    with pytest.raises(ValueError, match="Gaussian 0"):
+        overlap_matrix(counts, means, -covariances)
+    eager_gpu.launches.clear()
+    overlap_matrix(counts, means, covariances)
+    assert eager_gpu.launches
+
+
+@pytest.mark.parametrize(("d", "is_taken"), [(32, True), (33, False)])
+def test_auto_leaves_wide_wasserstein_to_the_cpu(eager_gpu, d, is_taken):
+    overlap_matrix(*naive.random_gaussians(3, d), "wasserstein")
+    assert bool(eager_gpu.launches) == is_taken
 
 
 def test_past_256_features_auto_takes_the_cpu_and_gpu_refuses(cupy):
