@@ -5,10 +5,14 @@ from __future__ import annotations
 import functools
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.ccallback import CFunc
+from numba.core.sigutils import normalize_signature
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -22,17 +26,33 @@ def _fingerprint(folder: Path) -> str:
     return hashlib.sha256(sources).hexdigest()[:12]
 
 
+class _Cache(FunctionCache):
+    """A cache that is damaged or cannot be written costs a compile, and nothing more."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # a damaged pickle can raise anything
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(Exception):  # a full disk, or a damaged index that could not be replaced
+            super().save_overload(signature, compiled)
+
+
 def kernel(function: Function) -> Function:
     """Compile a function with Numba: serial, free of the GIL, and cached on disk where possible.
 
     A kernel may use kernels and constants from any file of its own folder, and from no other.
     """
-    return _cached(functools.partial(_njit, nogil=True), function)
+    return _cached(_njit(nogil=True), function)
 
 
 def exclusive_kernel(function: Function) -> Function:
     """A kernel that keeps the GIL, so that threads which share its scratch memory take turns."""
-    return _cached(_njit, function)
+    return _cached(_njit(), function)
 
 
 def subroutine(function: Function) -> Function:
@@ -51,7 +71,9 @@ def inlined(function: Function) -> Function:
 def c_function(function: Callable[..., Any], signature: Any) -> Any:
     """Compile now, to a function that kernels can share by its address, without each compiling it again."""
     options = {"fastmath": FAST_MATH, "error_model": "numpy"}
-    return _cached(functools.partial(numba.cfunc, signature, **options), function)
+    compiled = _cached(lambda plain: CFunc(plain, normalize_signature(signature), {}, options), function)
+    cast(Any, compiled).compile()
+    return compiled
 
 
 _njit = functools.partial(numba.njit, fastmath=FAST_MATH, error_model="numpy", no_cfunc_wrapper=True)
@@ -59,9 +81,11 @@ _njit = functools.partial(numba.njit, fastmath=FAST_MATH, error_model="numpy", n
 
 def _cached(decorator: Callable[..., Any], function: Function) -> Function:
     # Numba's cache notices a change in the function's own file only, so an upgrade that changed a
-    # callee would load stale code. It names its files after the function, hence the suffix.
+    # callee would load stale code. Nor does it tell builds with bounds checks from those without.
+    # It names its files after the function, hence the suffix.
     function.__qualname__ += "_" + _fingerprint(Path(function.__code__.co_filename).parent)
-    try:
-        return cast(Function, decorator(cache=True)(function))
-    except RuntimeError:  # no folder is writable
-        return cast(Function, decorator(cache=False)(function))
+    function.__qualname__ += "_checked" if numba.config.BOUNDSCHECK else ""
+    compiled = decorator(function)
+    with suppress(RuntimeError):  # no folder is writable
+        compiled._cache = _Cache(function)  # as `cache=True` does with Numba's own class
+    return cast(Function, compiled)
