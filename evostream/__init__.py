@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from evostream.engine.identity import Event as Event
     from evostream.estimators.clusterer import EvolvingGaussianClusterer as EvolvingGaussianClusterer
     from evostream.estimators.detector import MultivariateGaussianAnomaly as MultivariateGaussianAnomaly
+    from evostream.estimators.detector import Processed as Processed
     from evostream.estimators.loading import load as load
     from evostream.estimators.model_file import ModelFileError as ModelFileError
     from evostream.estimators.summary import Cluster as Cluster
@@ -23,6 +24,7 @@ _HOMES = {
     "EvolvingGaussianClusterer": "estimators.clusterer",
     "ModelFileError": "estimators.model_file",
     "MultivariateGaussianAnomaly": "estimators.detector",
+    "Processed": "estimators.detector",
     "load": "estimators.loading",
     "merge_moments": "gaussian.moments",
     "merge_overlapping": "gaussian.merge_pass",

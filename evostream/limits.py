@@ -12,3 +12,5 @@ MIN_CELLS = 16
 MAX_SCATTER_ENTRIES = 2**27
 # Squares of values, summed over any stream, must stay within the range of a double.
 MAX_MAGNITUDE = 1e100
+# Weights are squared, and multiplied by squares of values.
+LIGHTEST_WEIGHT, HEAVIEST_WEIGHT = 1e-30, 1e30

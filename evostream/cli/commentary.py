@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from evostream.files.errors import listed, quoted
 from evostream.files.samples import SampleReader, Samples
-from evostream.files.writing import Answers
+
+if TYPE_CHECKING:
+    from evostream import Processed
 
 # A measurement hardly ever goes this many rows without once falling.
 RISING_ROWS = 100
@@ -66,7 +69,7 @@ class Commentary:
         self._opening: list[np.ndarray] | None = [] if doubts_features else None
         self._opening_features: tuple[Hashable, ...] = ()
 
-    def add(self, reader: SampleReader, samples: Samples, answers: Answers) -> None:
+    def add(self, reader: SampleReader, samples: Samples, answers: Processed) -> None:
         if len(answers.score):
             self._tell_of_columns(reader, samples.features)
             self._keep_opening(samples)

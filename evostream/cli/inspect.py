@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from evostream.cli.console import print_facts, print_json, print_table, results, tell
-from evostream.cli.models import clusterer_of, open_model
+from evostream.cli.models import open_model
 from evostream.cli.stopwatch import watching_compiles
 from evostream.files.config import ClustererSection, DetectorSection, setting_text
 from evostream.files.errors import UsageError, listed, suggestion
@@ -50,7 +50,7 @@ def inspect(model: Path, features: list[str] | None, events: int, as_json: bool)
 
 def describe(model: Model) -> dict[str, Any]:
     """A model as plain values. Lists of numbers are in the order of the features."""
-    clusterer = clusterer_of(model)
+    clusterer = model.clusterer
     is_detector = model is not clusterer
     settings = {name: getattr(clusterer, name) for name in ClustererSection.model_fields}
     settings |= {name: getattr(model, name) for name in DetectorSection.model_fields if is_detector}

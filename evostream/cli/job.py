@@ -13,16 +13,15 @@ from evostream.cli.console import messages, print_facts, tell, warn
 from evostream.cli.extras import needing
 from evostream.cli.models import (
     Answerer,
-    clusterer_of,
     frozen,
     new_detector,
     open_model,
     resumed_detector,
     save_model,
 )
-from evostream.cli.passage import Guard, Passage
 from evostream.cli.paths import Route
 from evostream.cli.report import Page
+from evostream.cli.row_loop import Guard, RowLoop
 from evostream.cli.signals import Stopped, StopSignals
 from evostream.cli.stopwatch import watching_compiles
 from evostream.files.config import Config
@@ -53,7 +52,7 @@ class Job:
         if path is not None and path.exists():
             saved = open_model(path)
             # A saved clusterer stays a clusterer, for the program that made it.
-            self._saves_clusterer = saved is clusterer_of(saved)
+            self._saves_clusterer = saved is saved.clusterer
             self._detector = resumed_detector(saved, path, settings)
             self._tell(f"Going on from {path}, which holds {self._detector.clusterer.n_samples:,} samples.")
         else:
@@ -63,7 +62,7 @@ class Job:
 
     def run_in_order(self, routes: Sequence[Route], skip: int, save_every: float) -> None:
         with self._summarised(), Checkpoints(self._save, save_every) as checkpoints:
-            if unused := self._carry(routes, self._detector, skip, checkpoints.change):
+            if unused := self._answer_here(routes, self._detector, skip, checkpoints.change):
                 warn(f"--skip {skip} passed over the whole input, which has only {skip - unused:,} samples.")
 
     def run_on_workers(self, routes: Sequence[Route], workers: int | None, scheduler: str | None) -> None:
@@ -81,7 +80,7 @@ class Job:
                     cluster.answer(routes, self._commentary)
             try:
                 if not answers_there:
-                    self._carry(routes, frozen(merged))
+                    self._answer_here(routes, frozen(merged))
             except BrokenPipeError:  # the reader has all it wants
                 self._adopt(merged)
                 raise
@@ -92,7 +91,7 @@ class Job:
         self._detector = merged
         self._save()
 
-    def _carry(
+    def _answer_here(
         self,
         routes: Sequence[Route],
         detector: MultivariateGaussianAnomaly,
@@ -101,7 +100,7 @@ class Job:
     ) -> int:
         """Answer every route in this process. Returns how many samples were still to be skipped."""
         has_one_input = len(routes) == len(routes[0].origins) == 1
-        passage = Passage(
+        loop = RowLoop(
             self._options,
             Answerer(detector, self._page.log if self._page else None, has_one_input),
             self._commentary,
@@ -113,8 +112,8 @@ class Job:
             changing=changing,
         )
         for route in routes:
-            passage.carry(*route)
-        return passage.skip
+            loop.run(*route)
+        return loop.skip
 
     @contextmanager
     def _summarised(self, if_stopped: str | None = None) -> Iterator[None]:

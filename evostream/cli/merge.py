@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from evostream.cli.console import print_facts, print_json, print_table, results, tell
-from evostream.cli.models import clusterer_of, open_model, save_model
+from evostream.cli.models import open_model, save_model
 from evostream.cli.paths import refuse_overwriting, require_writable
 from evostream.cli.stopwatch import watching_compiles
 from evostream.files.errors import InputError, UsageError
@@ -31,9 +31,9 @@ def merge(models: list[Path], output: Path, as_json: bool) -> None:
         except ValueError as error:
             raise InputError(f"These models cannot be merged: {error}") from None
         save_model(merged, output)
-        clusterer = clusterer_of(merged)
+        clusterer = merged.clusterer
         matches = {
-            str(path): clusterer.match(clusterer_of(site)) for path, site in zip(models, sites, strict=True)
+            str(path): clusterer.match(site.clusterer) for path, site in zip(models, sites, strict=True)
         }
         summary = {"model": str(output), "samples": clusterer.n_samples, "clusters": len(clusterer.clusters)}
     if as_json:

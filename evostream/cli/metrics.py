@@ -3,55 +3,56 @@
 from __future__ import annotations
 
 from collections import Counter, deque
-from collections.abc import Hashable
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from evostream.files.samples import Samples
-from evostream.files.writing import Answers
+
+if TYPE_CHECKING:
+    from evostream import Processed
 
 # Enough for a steady index, and short enough to leave the warm-up out of a small data set.
 RECENT_SAMPLES = 1000
+# River's index takes time and memory in the square of this. A column with more labels holds ids.
+MAX_CLUSTER_LABELS = 2000
 
 
-def adjusted_rand_index(contingency: Counter[tuple[Hashable, Hashable]]) -> float:
-    """The index of Hubert and Arabie, from the count of each (label, cluster)."""
+def adjusted_rand_index(pairs: Iterable[tuple[int, int]]) -> float:
+    """Of each sample's label and cluster."""
+    from river.metrics import AdjustedRand  # takes a second to import, as scipy.stats does
 
-    def pairs(counts: Counter) -> int:
-        return sum(count * (count - 1) // 2 for count in counts.values())
-
-    labels: Counter[Hashable] = Counter()
-    clusters: Counter[Hashable] = Counter()
-    for (label, cluster), count in contingency.items():
-        labels[label] += count
-        clusters[cluster] += count
-    total = contingency.total() * (contingency.total() - 1) // 2
-    chance = pairs(labels) * pairs(clusters)
-    room = (pairs(labels) + pairs(clusters)) * total - 2 * chance
-    return 2 * (pairs(contingency) * total - chance) / room if room else 1.0
+    index = AdjustedRand()
+    for label, cluster in pairs:
+        index.update(label, cluster)
+    return float(index.get())
 
 
 def roc_auc(is_anomaly: np.ndarray, scores: np.ndarray) -> float:
     """The chance that an anomaly outscores a normal sample, with a tie as one half."""
-    normal, anomalous = np.sort(scores[~is_anomaly]), scores[is_anomaly]
-    below = np.searchsorted(normal, anomalous, "left") + np.searchsorted(normal, anomalous, "right")
-    return float(below.mean() / 2 / len(normal))
+    from scipy.stats import mannwhitneyu
+
+    anomalous, normal = scores[is_anomaly], scores[~is_anomaly]
+    return float(mannwhitneyu(anomalous, normal).statistic / len(anomalous) / len(normal))
 
 
 class Metrics:
     """Follows a run through `add`. Exact ROC AUC needs every labelled score: nine bytes a sample."""
 
     def __init__(self) -> None:
-        self._contingency: Counter[tuple[Hashable, Hashable]] = Counter()
-        self._recent: deque[tuple[Hashable, Hashable]] = deque(maxlen=RECENT_SAMPLES)
+        self._codes: dict[str, int] = {}  # of the cluster labels
+        self._contingency: Counter[tuple[int, int]] = Counter()
+        self._recent: deque[tuple[int, int]] = deque(maxlen=RECENT_SAMPLES)
         self._truths = [np.empty(0, bool)]
         self._scores = [np.empty(0)]
         self._alarms = self._true_alarms = 0
 
-    def add(self, samples: Samples, answers: Answers) -> None:
+    def add(self, samples: Samples, answers: Processed) -> None:
         if samples.cluster_labels is not None:
             labelled = zip(samples.cluster_labels[samples.usable], answers.cluster.tolist(), strict=True)
-            pairs = [pair for pair in labelled if pair[0] is not None]
+            codes = self._codes
+            pairs = [(codes.setdefault(label, len(codes)), cluster) for label, cluster in labelled if label]
             self._contingency.update(pairs)
             self._recent.extend(pairs)
         if samples.anomaly_labels is not None:
@@ -65,9 +66,9 @@ class Metrics:
     def results(self) -> dict[str, float]:
         """The metrics that apply: each needs labels of at least two kinds."""
         results = {}
-        if len({label for label, _ in self._contingency}) > 1:
-            results["ari"] = adjusted_rand_index(self._contingency)
-            results["recent_ari"] = adjusted_rand_index(Counter(self._recent))
+        if 1 < len(self._codes) <= MAX_CLUSTER_LABELS:
+            results["ari"] = adjusted_rand_index(self._contingency.elements())
+            results["recent_ari"] = adjusted_rand_index(self._recent)
         truths = np.concatenate(self._truths)
         if truths.any() and not truths.all():
             results["roc_auc"] = roc_auc(truths, np.concatenate(self._scores))

@@ -19,20 +19,15 @@ from evostream.files.config import Config, setting_text
 from evostream.files.errors import InputError, UsageError
 from evostream.files.samples import Samples
 from evostream.files.stamps import STAMP
-from evostream.files.writing import Answers
 
 if TYPE_CHECKING:
-    from evostream import Columns, EvolvingGaussianClusterer, MultivariateGaussianAnomaly
+    from evostream import Columns, EvolvingGaussianClusterer, MultivariateGaussianAnomaly, Processed
     from evostream.report import RunLog
 
     Model = EvolvingGaussianClusterer | MultivariateGaussianAnomaly
 
 # A report explains an alarm by the model as it is up to this many rows later, before it has drifted far.
 LOGGED_ROWS = 1000
-
-
-def clusterer_of(model: Model) -> EvolvingGaussianClusterer:
-    return model if isinstance(model, evostream.EvolvingGaussianClusterer) else model.clusterer
 
 
 def open_model(path: Path) -> Model:
@@ -63,7 +58,7 @@ def new_detector(config: Config) -> MultivariateGaussianAnomaly:
 
 def resumed_detector(model: Model, path: Path, config: Config) -> MultivariateGaussianAnomaly:
     """The detector that goes on from a saved model. Settings may repeat its own, but not change them."""
-    clusterer = clusterer_of(model)
+    clusterer = model.clusterer
     _require_same(clusterer, config.clusterer.given, path)
     if isinstance(model, evostream.MultivariateGaussianAnomaly):
         if not model.learn:
@@ -115,12 +110,12 @@ def batch_of(samples: Samples, detector: MultivariateGaussianAnomaly) -> Batch:
 
 
 @contextmanager
-def blaming_settings() -> Iterator[None]:
+def blaming_settings(model: Model) -> Iterator[None]:
     """Around giving a model rows that have been screened, where only the settings can be at fault."""
     try:
         yield
     except ValueError as error:
-        cure = " A saved model needs the --time of the run that made it." if "stamp" in str(error) else ""
+        cure = " A saved model needs the --time of the run that made it." if model.clusterer.n_samples else ""
         raise UsageError(f"The model cannot take these rows: {error}{cure}") from None
 
 
@@ -135,22 +130,22 @@ class Answerer:
         self._has_one_input = has_one_input
         self._rows = 0
 
-    def __call__(self, samples: Samples) -> Answers:
+    def __call__(self, samples: Samples) -> Processed:
         if self._log is None or len(samples) <= LOGGED_ROWS:
             return self._answer(samples)
         starts = range(0, len(samples), LOGGED_ROWS)
         parts = [self._answer(samples[start : start + LOGGED_ROWS]) for start in starts]
-        return Answers(*map(np.concatenate, zip(*parts, strict=True)))
+        return evostream.Processed(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def _answer(self, samples: Samples) -> Answers:
+    def _answer(self, samples: Samples) -> Processed:
         first, self._rows = self._rows + 1, self._rows + len(samples)
         if not samples.usable.any():
-            return Answers(np.empty(0, np.int64), np.empty(0), np.empty(0, bool))
+            return evostream.Processed(np.empty(0, np.int64), np.empty(0), np.empty(0, bool))
         batch = batch_of(samples, self._detector)
-        with blaming_settings():
+        with blaming_settings(self._detector):
             result = self._detector.process_many(*batch)
         if self._log is not None:
             # Line numbers start again in each file, so several files' rows are counted instead.
             rows = np.asarray(samples.rows.lines if self._has_one_input else range(first, self._rows + 1))
             self._log.add(self._detector, batch.columns, rows[samples.usable], result)
-        return Answers(result.cluster, result.score, result.anomaly)
+        return result

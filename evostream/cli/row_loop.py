@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -17,16 +17,19 @@ from evostream.cli.paths import Place, name_of
 from evostream.files.options import TableOptions
 from evostream.files.reading import open_table, read_table
 from evostream.files.samples import SampleReader, Samples
-from evostream.files.table import Table
-from evostream.files.writing import Answers, Writer, open_writer
+from evostream.files.table import TableStream
+from evostream.files.writing import Writer, open_writer
+
+if TYPE_CHECKING:
+    from evostream import Processed
 
 Guard = Callable[[], AbstractContextManager[object]]
 
 
 @dataclass
-class Passage:
+class RowLoop:
     options: TableOptions
-    answer: Callable[[Samples], Answers]
+    answer: Callable[[Samples], Processed]
     commentary: Commentary
     known: Sequence[Hashable] = ()  # the features of a saved model
     strict: bool = False
@@ -35,7 +38,7 @@ class Passage:
     waiting: Guard = nullcontext  # around each wait for input
     changing: Guard = nullcontext  # around answering and writing each batch
 
-    def carry(self, origins: Iterable[Place], target: Place) -> None:
+    def run(self, origins: Iterable[Place], target: Place) -> None:
         """Answer the rows of each input in turn, into one output."""
         if isinstance(target, Path):
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -49,20 +52,20 @@ class Passage:
                     writer.table = table
                     is_on_screen = not isinstance(target, Path) and target.isatty()
                     bar = progress_bar(table.name, table.share_read, self.shows_progress and not is_on_screen)
-                    self._carry_table(table, writer, stack.enter_context(bar))
+                    self._answer_table(table, writer, stack.enter_context(bar))
 
-    def _open(self, origin: Place) -> AbstractContextManager[Table]:
+    def _open(self, origin: Place) -> AbstractContextManager[TableStream]:
         if isinstance(origin, Path):
             return open_table(origin, self.options)
         return read_table(cast(io.BufferedReader, origin), name_of(origin), self.options)
 
-    def _carry_table(self, table: Table, writer: Writer, show_progress: Callable[[int], None]) -> None:
+    def _answer_table(self, table: TableStream, writer: Writer, show_progress: Callable[[int], None]) -> None:
         tally = self.commentary.tally
         reader = SampleReader(
             table,
             self.options,
             known=self.known,
-            met=tuple(tally.features),
+            from_earlier_files=tuple(tally.features),
             strict=self.strict,
             notify=self.commentary.warn,
         )

@@ -9,7 +9,7 @@ from pathlib import Path
 from evostream import MultivariateGaussianAnomaly
 from evostream.cli.commentary import Commentary, Tally
 from evostream.cli.models import Answerer, batch_of, blaming_settings, frozen
-from evostream.cli.passage import Passage
+from evostream.cli.row_loop import RowLoop
 from evostream.files.options import TableOptions
 from evostream.files.reading import open_table
 from evostream.files.samples import SampleReader
@@ -35,7 +35,7 @@ def learn_file(
     with open_table(path, reading.options) as table:
         for samples in SampleReader(table, reading.options, known=reading.known, strict=reading.strict):
             if samples.usable.any():
-                with blaming_settings():
+                with blaming_settings(detector):
                     detector.learn_many(*batch_of(samples, detector))
     return detector
 
@@ -55,7 +55,7 @@ def answer_file(
 
     commentary = Commentary(lambda note: None, warn, doubts_features=reading.options.features is None)
     answer = Answerer(frozen(detector), None, has_one_input=True)
-    Passage(reading.options, answer, commentary, known=reading.known).carry([path], target)
+    RowLoop(reading.options, answer, commentary, known=reading.known).run([path], target)
     commentary.finish()
     if left_off:
         warnings.append(f"{path} has {left_off:,} more warnings. Run it without workers to see them all.")

@@ -15,8 +15,8 @@ from distributed import Client, Future, KilledWorker, LocalCluster
 from evostream import EvolvingGaussianClusterer, MultivariateGaussianAnomaly
 from evostream.cli.commentary import Commentary
 from evostream.cli.console import progress_bar
-from evostream.cli.passage import Guard
 from evostream.cli.paths import Place, Route
+from evostream.cli.row_loop import Guard
 from evostream.cli.tasks import Reading, answer_file, learn_file
 from evostream.dask import merge_tree
 from evostream.files.errors import InputError, UsageError

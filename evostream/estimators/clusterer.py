@@ -152,6 +152,11 @@ class EvolvingGaussianClusterer(base.Clusterer):
         return table.answer("cluster", self._learner.answer_rows(table, predicts=True).cluster)
 
     @property
+    def clusterer(self) -> Self:
+        """This model, so that `model.clusterer` serves for a clusterer and a detector alike."""
+        return self
+
+    @property
     def features(self) -> tuple[Hashable, ...]:
         """The features, in the order in which they were met."""
         return self._learner.features.names

@@ -9,11 +9,11 @@ from collections.abc import Hashable, Sequence
 
 from evostream.files.errors import InputError, UsageError, listed, quoted, suggestion
 from evostream.files.options import TableOptions
-from evostream.files.table import Table
+from evostream.files.table import TableStream
 from evostream.limits import MAX_FEATURES
 
 # Numbers under these names do not measure anything. "response_time" and "t" might, so they are not here.
-TELLING_NAMES = {
+NOT_MEASUREMENTS = {
     "named like an id": re.compile(r"(.*_)?(id|uuid)|id_.*|index|idx|row|seq|unnamed_\d+|index_level_\d+"),
     "named like a time": re.compile(r"(.*_)?(timestamp|datetime|date|ts)|time|epoch|unix_?time|.*ed_at"),
     "named like a label": re.compile(r"label|class"),
@@ -46,15 +46,15 @@ class ColumnChoice:
     """The role of each column, decided as the rows arrive.
 
     A column that nobody names is a feature if either of its first two values is a number.
-    `known` are the features of a saved model, and `met` those that earlier files of this run have added.
+    `known` are the features of a saved model, and `from_earlier_files` those that this run has added.
     """
 
     def __init__(
         self,
-        table: Table,
+        table: TableStream,
         options: TableOptions,
         known: Sequence[Hashable] = (),
-        met: Sequence[Hashable] = (),
+        from_earlier_files: Sequence[Hashable] = (),
     ) -> None:
         self.names: list[str] = []
         self.features: dict[Hashable, int] = {}  # the model's name for it -> column
@@ -65,7 +65,7 @@ class ColumnChoice:
         self._name_counts: Counter[str] = Counter()
         self._table = table
         self._options = options
-        self._known = {str(feature): feature for feature in (*known, *met)}
+        self._known = {str(feature): feature for feature in (*known, *from_earlier_files)}
         self._is_resumed = bool(known)
 
         roles = options.model_dump(include={"time", "weight", "cluster_label", "anomaly_label"})
@@ -177,7 +177,7 @@ class ColumnChoice:
         if not name.strip():
             return "no name"
         return next(
-            (reason for reason, names in TELLING_NAMES.items() if names.fullmatch(_words(name))), None
+            (reason for reason, names in NOT_MEASUREMENTS.items() if names.fullmatch(_words(name))), None
         )
 
     def _add(self, column: int, feature: Hashable | None = None) -> None:

@@ -175,7 +175,7 @@ def _validated(kind: type[Model], values: Mapping[str, Any], spell: Callable[[st
             if problem["type"] == "extra_forbidden":
                 cause = f"unknown key. {_home_of(key) or suggestion(key, kind.model_fields)}"
             elif problem["type"] == "value_error":
-                cause = problem["msg"].removeprefix("Value error, ")
+                cause = str(problem["ctx"]["error"])
             else:
                 cause = f"{problem['msg'].replace('Input should', 'should')}, not {problem['input']!r}"
             messages.append(

@@ -16,13 +16,13 @@ from evostream.files.fields import MAX_ROW_LINES, join_fields, peek_row, split_f
 from evostream.files.header import MAX_LINES_ABOVE_DATA, Header, count_names, take_header
 from evostream.files.lines import Lines
 from evostream.files.options import TableOptions
-from evostream.files.table import BATCH_CELLS, Rows, Table
+from evostream.files.table import BATCH_CELLS, Rows, TableStream
 
 
-def read_delimited(lines: Lines, options: TableOptions) -> Table:
+def read_delimited(lines: Lines, options: TableOptions) -> TableStream:
     header = take_header(lines, options)
     is_guessed = options.header_line is None and options.names is None
-    return Table(
+    return TableStream(
         name=lines.name,
         format="tsv" if header.delimiter == "\t" else "csv",
         batches=_batches(lines, header, is_guessed),

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import csv
-import io
 from collections.abc import Iterable
+from types import SimpleNamespace
 
 from evostream.files.lines import MAX_LINE_CHARACTERS, Lines
 
@@ -30,11 +30,16 @@ def split_names(values: list[str] | None) -> list[str] | None:
     return [name.strip() for value in values for name in split_fields(value, ",") or [value]]
 
 
+def join_rows(rows: Iterable[Iterable[str | None]], delimiter: str) -> list[str]:
+    """The text of each row, without a line end."""
+    texts: list[str] = []
+    # One more field, because the answers will follow: csv quotes an empty field that stands alone.
+    csv.writer(SimpleNamespace(write=texts.append), delimiter=delimiter).writerows([*row, ""] for row in rows)
+    return [text.removesuffix(delimiter + "\r\n") for text in texts]
+
+
 def join_fields(fields: Iterable[str | None], delimiter: str) -> str:
-    """The text of a row, without a line end."""
-    text = io.StringIO()
-    csv.writer(text, delimiter=delimiter).writerow(fields)
-    return text.getvalue().removesuffix("\r\n")
+    return join_rows([fields], delimiter)[0]
 
 
 def peek_row(lines: Lines, ahead: int, delimiter: str) -> tuple[str, list[str]] | None:

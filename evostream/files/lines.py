@@ -7,6 +7,7 @@ import io
 from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import islice
+from typing import cast
 
 from evostream.files.errors import InputError
 
@@ -14,6 +15,11 @@ from evostream.files.errors import InputError
 MAX_LINE_CHARACTERS = 4_000_000
 # One read: larger is no faster, and delays the progress bar and a stop.
 READ_BYTES = 1 << 20
+
+# Bytes that are not text are marked in place, so that the lines before them are read and the error names
+# its line. The mark is half a character, because sound files hold the usual U+FFFD too.
+_UNDECODABLE, _MARKING = "\udcff", "evostream.mark"
+codecs.register_error(_MARKING, lambda error: (_UNDECODABLE, cast(UnicodeDecodeError, error).end))
 
 
 class Lines:
@@ -48,17 +54,16 @@ class Lines:
         return InputError(f"{self.name}, line {self.number + len(self.waiting)}: {message}")
 
     def _decode(self, read: Callable[[int], bytes], encoding: str) -> Iterator[str]:
-        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
+        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(_MARKING), True)
         try:
-            while data := read(READ_BYTES):
-                before = decoder.getstate()
-                try:
-                    yield decoder.decode(data)
-                except UnicodeError:
-                    # Go over it again in small steps, so that the error names its line.
-                    decoder.setstate(before)
-                    yield from map(decoder.decode, data.splitlines(keepends=True))
-            yield decoder.decode(b"", final=True)
+            while True:
+                data = read(READ_BYTES)
+                text, is_undecodable, _ = decoder.decode(data, final=not data).partition(_UNDECODABLE)
+                yield text
+                if is_undecodable:
+                    raise UnicodeError
+                if not data:
+                    return
         except UnicodeError:
             raise self._error(
                 f"this is not {encoding.removesuffix('-sig').upper()} text. "

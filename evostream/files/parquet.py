@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from evostream.files.errors import InputError
 from evostream.files.records import as_text
-from evostream.files.table import BATCH_CELLS, Rows, Table
+from evostream.files.table import BATCH_CELLS, Rows, TableStream
 
 # Without a buffer of its own, each column of a row group is read whole, however large.
 COLUMN_BUFFER_BYTES = 1 << 16
@@ -19,7 +19,7 @@ COLUMN_BUFFER_BYTES = 1 << 16
 BATCH_BYTES = 4 << 20
 
 
-def read_parquet(stream: IO[bytes], name: str) -> Table:
+def read_parquet(stream: IO[bytes], name: str) -> TableStream:
     def damaged(error: Exception) -> InputError:
         return InputError(
             f"{name} is not a whole Parquet file ({error}). Export it again, or check --format."
@@ -46,7 +46,7 @@ def _batch_rows(group: pq.RowGroupMetaData) -> int:
     return max(1, min(by_cells, by_bytes))
 
 
-def arrow_table(name: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch], length: int) -> Table:
+def arrow_table(name: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch], length: int) -> TableStream:
     rows_read = 0
 
     def rows() -> Iterator[Rows]:
@@ -57,7 +57,7 @@ def arrow_table(name: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch],
             first, rows_read = rows_read + 1, rows_read + len(batch)
             yield Rows(tuple(schema.names), by_row, range(first, rows_read + 1), batch)
 
-    return Table(
+    return TableStream(
         name,
         "parquet",
         rows(),

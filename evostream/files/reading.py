@@ -18,7 +18,7 @@ from evostream.files.lines import READ_BYTES, Lines
 from evostream.files.options import Format, TableOptions
 from evostream.files.parquet import read_parquet
 from evostream.files.records import read_json_lines
-from evostream.files.table import Table
+from evostream.files.table import TableStream
 
 FORMAT_OF_SUFFIX: dict[str, Format] = {
     ".csv": "csv",
@@ -42,7 +42,7 @@ def format_suffix(path: Path) -> str:
 
 
 @contextmanager
-def open_table(path: Path, options: TableOptions) -> Iterator[Table]:
+def open_table(path: Path, options: TableOptions) -> Iterator[TableStream]:
     """Open a file. Its content tells the format, unless the options do."""
     try:
         stream = path.open("rb")
@@ -53,7 +53,7 @@ def open_table(path: Path, options: TableOptions) -> Iterator[Table]:
 
 
 @contextmanager
-def read_table(stream: io.BufferedReader, name: str, options: TableOptions) -> Iterator[Table]:
+def read_table(stream: io.BufferedReader, name: str, options: TableOptions) -> Iterator[TableStream]:
     """Read an open file or pipe. From a pipe, each batch holds the rows that have arrived."""
     size = _size_on_disk(stream)
     is_compressed = stream.peek(1).startswith(_GZIP_START)
@@ -79,7 +79,7 @@ def read_table(stream: io.BufferedReader, name: str, options: TableOptions) -> I
             yield read_parquet(copy, name)
 
 
-def _read_text(lines: Lines, options: TableOptions) -> Table:
+def _read_text(lines: Lines, options: TableOptions) -> TableStream:
     ahead = 0
     while (first := lines.peek(ahead)) is not None and not first.strip():
         ahead += 1

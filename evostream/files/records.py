@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from evostream.files.errors import InputError, quoted
 from evostream.files.lines import Lines
-from evostream.files.table import BATCH_CELLS, Rows, Table
+from evostream.files.table import BATCH_CELLS, Rows, TableStream
 
 # Each row has a cell for every key seen so far, so keys that never repeat must not pile up for ever.
 MAX_KEYS = 100_000
@@ -53,8 +53,8 @@ def flattened(values: Mapping[Any, Any], prefix: str = "") -> dict[str, str | No
     return cells
 
 
-def read_json_lines(lines: Lines) -> Table:
-    return Table(lines.name, "jsonl", batches_of(_json_records(lines), lines.name))
+def read_json_lines(lines: Lines) -> TableStream:
+    return TableStream(lines.name, "jsonl", batches_of(_json_records(lines), lines.name))
 
 
 def batches_of(records: Iterable[Record], name: str) -> Iterator[Rows]:

@@ -11,7 +11,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evostream.estimators.clock import HEAVIEST, LIGHTEST
 from evostream.files.columns import ColumnChoice
 from evostream.files.decimals import AmbiguousNumberError, DecimalMark
 from evostream.files.errors import InputError, quoted
@@ -24,8 +23,8 @@ from evostream.files.numerals import (
 )
 from evostream.files.options import TableOptions
 from evostream.files.stamps import read_date, read_dates
-from evostream.files.table import Rows, Table
-from evostream.limits import MAX_MAGNITUDE
+from evostream.files.table import Rows, TableStream
+from evostream.limits import HEAVIEST_WEIGHT, LIGHTEST_WEIGHT, MAX_MAGNITUDE
 
 # How a spreadsheet's last row starts when it sums the others.
 TOTALS = ("total", "totals", "subtotal", "grand total", "sum")
@@ -73,21 +72,21 @@ class SampleReader:
 
     A batch is cut wherever a row settles something, such as a new feature or the decimal mark, so the
     result does not depend on how the rows arrived. With `strict`, the first bad row raises `InputError`
-    once the rows before it have been given. `known` and `met` are as in `ColumnChoice`.
+    once the rows before it have been given. `ColumnChoice` explains the rest.
     """
 
     def __init__(
         self,
-        table: Table,
+        table: TableStream,
         options: TableOptions,
         *,
         known: Sequence[Hashable] = (),
-        met: Sequence[Hashable] = (),
+        from_earlier_files: Sequence[Hashable] = (),
         strict: bool = False,
         notify: Callable[[str], None] = lambda note: None,
     ) -> None:
         self.table = table
-        self.columns = ColumnChoice(table, options, known, met)
+        self.columns = ColumnChoice(table, options, known, from_earlier_files)
         self._options = options
         self._strict = strict
         self._notify = notify
@@ -250,9 +249,9 @@ class SampleReader:
             return None
         weights = self._role_numbers("weight", rows, faults)
         demand = f"the weight in {self._options.weight!r} must be"
-        _blame(~(weights >= 0), f"{demand} 0 or more.", faults)
-        is_extreme = (weights > HEAVIEST) | ((weights > 0) & (weights < LIGHTEST))
-        _blame(is_extreme, f"{demand} 0, or from {LIGHTEST:g} to {HEAVIEST:g}.", faults)
+        _mark_bad(~(weights >= 0), f"{demand} 0 or more.", faults)
+        is_extreme = (weights > HEAVIEST_WEIGHT) | ((weights > 0) & (weights < LIGHTEST_WEIGHT))
+        _mark_bad(is_extreme, f"{demand} 0, or from {LIGHTEST_WEIGHT:g} to {HEAVIEST_WEIGHT:g}.", faults)
         return weights
 
     def _stamps(self, rows: Rows, faults: dict[int, Fault]) -> np.ndarray | None:
@@ -266,7 +265,7 @@ class SampleReader:
                     faults.setdefault(row, Fault(self._not_a_date(text)))
         else:
             stamps = self._role_numbers("time", rows, faults)
-        _blame(
+        _mark_bad(
             np.isnan(stamps), f"the time in {self._options.time!r} is missing. Every row needs one.", faults
         )
         return stamps
@@ -278,7 +277,7 @@ class SampleReader:
         if "anomaly_label" in self.columns.roles:
             anomalies = self._role_numbers("anomaly_label", rows, faults)
             is_wrong = ~(np.isin(anomalies, (0, 1)) | np.isnan(anomalies))
-            _blame(is_wrong, f"the label in {self._options.anomaly_label!r} must be 0 or 1.", faults)
+            _mark_bad(is_wrong, f"the label in {self._options.anomaly_label!r} must be 0 or 1.", faults)
         return clusters, anomalies
 
     def _cell(self, text: str, column: int) -> str:
@@ -298,6 +297,6 @@ class SampleReader:
         return f"{cell} is not an ISO 8601 time. Give its form with --time-format, such as '%d/%m/%Y %H:%M'."
 
 
-def _blame(is_bad: np.ndarray, message: str, faults: dict[int, Fault]) -> None:
+def _mark_bad(is_bad: np.ndarray, message: str, faults: dict[int, Fault]) -> None:
     for row in np.flatnonzero(is_bad).tolist():
         faults.setdefault(row, Fault(message))

@@ -14,14 +14,14 @@ from evostream.files.options import TableOptions
 from evostream.files.parquet import arrow_table
 from evostream.files.reading import open_table
 from evostream.files.records import Record, as_text, batches_of, flattened
-from evostream.files.table import Table
+from evostream.files.table import TableStream
 from evostream.generators import Block, Generator
 
 RIVER_TARGET = "target"
 
 
 @contextmanager
-def open_source(config: Config) -> Iterator[tuple[Table, TableOptions]]:
+def open_source(config: Config) -> Iterator[tuple[TableStream, TableOptions]]:
     """The table, and the config's options for it with the source's own labels filled in."""
     if config.file is not None:
         with open_table(config.file, config.data) as table:
@@ -35,7 +35,7 @@ def open_source(config: Config) -> Iterator[tuple[Table, TableOptions]]:
         raise UsageError(f"{config.path} names no data. Under [data], set one of file, river and generator.")
 
 
-def _generated(generator: Generator) -> Table:
+def _generated(generator: Generator) -> TableStream:
     features = dict.fromkeys(generator.names, pa.float64())
     schema = pa.schema(features | {"true_cluster": pa.int64(), "true_anomaly": pa.bool_()})
 
@@ -46,7 +46,7 @@ def _generated(generator: Generator) -> Table:
     return arrow_table(type(generator).__name__, schema, map(batch, generator.blocks()), generator.samples)
 
 
-def _from_river(name: str, config: Config) -> tuple[Table, TableOptions]:
+def _from_river(name: str, config: Config) -> tuple[TableStream, TableOptions]:
     from river import datasets  # slow to import, and only some configs need it
 
     names = [name for name in datasets.__all__ if isinstance(getattr(datasets, name), type)]
@@ -70,7 +70,7 @@ def _from_river(name: str, config: Config) -> tuple[Table, TableOptions]:
                 f"River could not fetch {name} ({error}). Try a bundled set, such as Shuttle."
             ) from None
 
-    table = Table(name, "parquet", batches_of(records(), name))
+    table = TableStream(name, "parquet", batches_of(records(), name))
     if dataset.n_samples:
         table.share_read = lambda: rows_read / dataset.n_samples
     options = config.data

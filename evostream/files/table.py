@@ -52,7 +52,7 @@ class Rows:
 
 
 @dataclass
-class Table:
+class TableStream:
     """An open table, to be read once.
 
     Later batches may have more columns than earlier ones, always at the end.

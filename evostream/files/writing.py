@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Any, NamedTuple, cast
+from typing import IO, Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -16,11 +16,12 @@ import pyarrow.parquet as pq
 
 from evostream.files.columns import ANSWER_NAMES, CLASH_PREFIX, tidy_name
 from evostream.files.errors import UsageError, quoted, visible
+from evostream.files.fields import join_rows
 from evostream.files.options import Format
 from evostream.files.reading import FORMAT_OF_SUFFIX, format_suffix
 from evostream.files.records import UNREADABLE
 from evostream.files.samples import Samples
-from evostream.files.table import Rows, Table
+from evostream.files.table import Rows, TableStream
 
 ANSWERS = pa.schema(zip(ANSWER_NAMES, (pa.int64(), pa.float64(), pa.bool_()), strict=True))
 # Higher levels take several times as long and save a few percent.
@@ -33,14 +34,6 @@ MAX_HELD_ROWS = 1000
 
 # A file of plain rows under such a name would open nowhere, or would take the place of a model.
 _FOREIGN_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods", ".zip", ".bz2", ".xz", ".zst", ".evo")
-
-
-class Answers(NamedTuple):
-    """One entry for each usable row."""
-
-    cluster: np.ndarray
-    score: np.ndarray
-    anomaly: np.ndarray
 
 
 def answer_names(taken: Iterable[str]) -> list[str]:
@@ -58,7 +51,7 @@ def answer_names(taken: Iterable[str]) -> list[str]:
     return names
 
 
-def output_format(path: Path | None, table: Table) -> Format:
+def output_format(path: Path | None, table: TableStream) -> Format:
     """The format that a path asks for, else the input's own, with CSV for Parquet on standard output."""
     if path is None:
         return "csv" if table.format == "parquet" else table.format
@@ -78,14 +71,14 @@ class Writer:
 
     _needs_names = True  # before the first row
 
-    def __init__(self, table: Table, target: Path | IO[bytes], stack: ExitStack) -> None:
+    def __init__(self, table: TableStream, target: Path | IO[bytes], stack: ExitStack) -> None:
         self.table = table
         self._target = target
         self._stack = stack
         self._names: tuple[str, ...] | None = None
         self._held: list[Rows] = []
 
-    def write(self, samples: Samples, answers: Answers) -> None:
+    def write(self, samples: Samples, answers: Sequence[np.ndarray]) -> None:
         if self._needs_names and self._names is None and not samples.rows.names:
             self._held.append(samples.rows)
             if sum(map(len, self._held)) > MAX_HELD_ROWS:
@@ -152,7 +145,9 @@ class Writer:
 
 
 class DelimitedWriter(Writer):
-    def __init__(self, table: Table, target: Path | IO[bytes], stack: ExitStack, delimiter: str) -> None:
+    def __init__(
+        self, table: TableStream, target: Path | IO[bytes], stack: ExitStack, delimiter: str
+    ) -> None:
         super().__init__(table, target, stack)
         self._delimiter = delimiter
 
@@ -182,15 +177,10 @@ class DelimitedWriter(Writer):
 
     def _joined(self, columns: list[pa.Array]) -> pa.Array:
         """The text of each row."""
-        fields = []
-        for cells in columns:
-            if self.table.delimiter is None:
-                # What was text in its own format must not become a formula in a spreadsheet.
-                cells = pc.if_else(_is_formula(cells), pc.binary_join_element_wise("'", cells, ""), cells)
-            needs_quotes = pc.match_substring_regex(cells, rf'["\r\n\x{{{ord(self._delimiter):x}}}]')
-            in_quotes = pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', "")
-            fields.append(pc.if_else(needs_quotes, in_quotes, cells))
-        return pc.binary_join_element_wise(*fields, self._delimiter, null_handling="replace")
+        if self.table.delimiter is None:
+            columns = list(map(_defused, columns))
+        rows = zip(*(cells.to_pylist() for cells in columns), strict=True)
+        return pa.array(join_rows(rows, self._delimiter), pa.string())
 
 
 class JsonLinesWriter(Writer):
@@ -250,7 +240,7 @@ class ParquetWriter(Writer):
 
 
 @contextmanager
-def open_writer(table: Table, target: Path | IO[bytes]) -> Iterator[Writer]:
+def open_writer(table: TableStream, target: Path | IO[bytes]) -> Iterator[Writer]:
     """A writer to a path, in the format that its name asks for, or to an open stream."""
     path = target if isinstance(target, Path) else None
     kind = output_format(path, table)
@@ -266,9 +256,11 @@ def open_writer(table: Table, target: Path | IO[bytes]) -> Iterator[Writer]:
         writer.finish()
 
 
-def _is_formula(cells: pa.Array) -> pa.Array:
+def _defused(cells: pa.Array) -> pa.Array:
+    """What was text in its own format must not become a formula in a spreadsheet."""
     is_harmless = pc.match_substring_regex(cells, r"^[-+]?([0-9.]*([eE][-+]?[0-9]+)?|inf)$")
-    return pc.and_not(pc.match_substring_regex(cells, r"^\s*[-+=@]"), is_harmless)
+    is_formula = pc.and_not(pc.match_substring_regex(cells, r"^\s*[-+=@]"), is_harmless)
+    return pc.if_else(is_formula, pc.binary_join_element_wise("'", cells, ""), cells)
 
 
 def _keys(names: Iterable[str]) -> list[str]:

@@ -29,8 +29,8 @@ def commands_in(page):
 @pytest.mark.skipif(shutil.which("bash") is None, reason="needs bash")
 @pytest.mark.parametrize("page", ["README.md", "docs/command-line.md", "docs/files.md", "docs/configs.md"])
 def test_the_examples_run(evostream, page):
-    if not (commands := commands_in(page)):
-        pytest.skip(f"{page} has no shell examples")
+    commands = commands_in(page)
+    assert commands
     for folder in ("configs", "datasets"):
         shutil.copytree(ROOT / folder, folder)
     for command in commands:

@@ -1,5 +1,4 @@
 import json
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -74,7 +73,7 @@ def test_ties_and_single_clusters_count_as_in_scikit_learn():
     assert roc_auc(truths, scores) == pytest.approx(roc_auc_score(truths, scores))
     for labels, clusters in [("aabb", "1111"), ("aaaa", "1111"), ("abcd", "1234")]:
         expected = adjusted_rand_score(list(labels), list(clusters))
-        assert adjusted_rand_index(Counter(zip(labels, clusters, strict=True))) == expected
+        assert adjusted_rand_index(zip(map(ord, labels), map(int, clusters), strict=True)) == expected
 
 
 @pytest.mark.parametrize(

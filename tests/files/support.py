@@ -9,7 +9,7 @@ from evostream.files.errors import InputError
 from evostream.files.options import TableOptions
 from evostream.files.reading import read_table
 from evostream.files.samples import SampleReader
-from evostream.files.writing import Answers, open_writer
+from evostream.files.writing import open_writer
 
 
 class Dribble(io.RawIOBase):
@@ -36,7 +36,7 @@ def pipe(pieces):
 def sums(samples):
     """Each row's score is the sum of its values, and its cluster the number of features so far."""
     score = np.nansum(samples.values[samples.usable], axis=1)
-    return Answers(np.full(len(score), len(samples.features)), score, score > 100)
+    return np.full(len(score), len(samples.features)), score, score > 100
 
 
 @dataclass

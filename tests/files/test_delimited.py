@@ -4,6 +4,7 @@ import gzip
 import io
 import itertools
 import lzma
+import re
 
 import pytest
 
@@ -65,6 +66,13 @@ def test_files_as_spreadsheets_save_them_hold_the_same_numbers(way, piece):
 @pytest.mark.parametrize("encoding", ["utf-8", "UTF8"])
 def test_a_byte_order_mark_is_no_part_of_a_name_when_the_encoding_is_given(encoding):
     assert read("\ufeffa\n1\n", encoding=encoding).rows == [{"a": 1}]
+
+
+def test_a_replacement_character_is_text_and_half_a_character_is_not():
+    assert read("t,a\n\ufffd,1\n").rows == [{"a": 1}]
+    cut = read("a,t\n1,x\n2,é".encode()[:-1])
+    assert cut.rows == [{"a": 1}]
+    assert "line 3: this is not UTF-8" in cut.error
 
 
 def test_gzip_is_known_by_its_content():
@@ -131,8 +139,7 @@ def test_commas_in_names_and_numbers_do_not_pass_for_the_delimiter():
     ],
 )
 def test_what_is_ambiguous_names_the_option_that_settles_it(content, message, cure, rows):
-    with pytest.raises(InputError, match=message):
-        raise InputError(read(content).error)
+    assert re.search(message, read(content).error)
     assert read(content, **cure).rows == rows
 
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pyarrow as pa
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from evostream.files.numerals import read_number, read_plain_numbers
@@ -64,9 +64,9 @@ def test_a_pipe_gives_what_a_file_gives_however_it_is_cut(content, piece, strict
 @given(messy_tables())
 def test_the_output_is_always_a_rectangle(content):
     output = read(content).output
-    if output:
-        delimiter = output[output.index("cluster") - 1]
-        assert len({len(row) for row in csv.reader(io.StringIO(output), delimiter=delimiter)}) == 1
+    assume(output)
+    delimiter = output[output.index("cluster") - 1]
+    assert len({len(row) for row in csv.reader(io.StringIO(output), delimiter=delimiter)}) == 1
 
 
 @seeded
