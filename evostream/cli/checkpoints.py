@@ -11,10 +11,12 @@ from contextlib import contextmanager
 class Checkpoints:
     """Saves after the first change, then within `interval` seconds of any other, and on leaving.
 
-    A thread keeps the time, because a quiet pipe can leave the main one waiting for hours.
+    It never saves while `is_ready` is false. A thread keeps the time, because a quiet pipe can leave the
+    main one waiting for hours.
     """
 
-    def __init__(self, save: Callable[[], None], interval: float) -> None:
+    def __init__(self, save: Callable[[], None], interval: float, is_ready: Callable[[], bool]) -> None:
+        self._is_ready = is_ready
         self._save = save
         self._interval = min(interval, threading.TIMEOUT_MAX)
         self._lock = threading.Lock()
@@ -43,14 +45,14 @@ class Checkpoints:
                 raise
             except BaseException:
                 # The model may be ahead of the output, so the last save stands.
-                self._is_saved = True
+                self._is_ready = lambda: False
                 raise
             self._is_saved = False
             if time.monotonic() >= self._due:
                 self._save_changes()
 
     def _save_changes(self) -> None:
-        if not self._is_saved:
+        if not self._is_saved and self._is_ready():
             self._save()
             self._is_saved = True
             self._due = time.monotonic() + self._interval

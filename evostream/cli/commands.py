@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Context, Option, Typer
+from typer import Argument, Option, Typer
 
 # A crash costs at most this much learning, and saving takes a negligible share of the time.
 SAVE_EVERY_SECONDS = 60.0
@@ -28,7 +28,10 @@ ReportOption = Annotated[
 
 
 def _option(panel: str) -> Callable[..., Any]:
-    return lambda metavar, help, **more: Option(metavar=metavar, help=help, rich_help_panel=panel, **more)
+    def option(metavar: str | None, help: str, *flags: str, **more: Any) -> Any:
+        return Option(*flags, metavar=metavar, help=help, rich_help_panel=panel, **more)
+
+    return option
 
 
 _column, _layout, _setting, _saving, _parallel = map(
@@ -38,7 +41,6 @@ _column, _layout, _setting, _saving, _parallel = map(
 
 @app.command()
 def run(
-    context: Context,
     sources: Annotated[
         list[Path] | None,
         Argument(
@@ -82,6 +84,9 @@ def run(
     model: Annotated[
         Path | None, _saving("FILE", "Go on from this model if it exists, and save to it.")
     ] = None,
+    freeze: Annotated[
+        bool, _saving(None, "Answer from the model, and neither learn nor save.", "--freeze")
+    ] = False,
     skip: Annotated[int, _saving("N", "Pass over the first N samples, already learned.", min=0)] = 0,
     save_every: Annotated[float, _saving("SECONDS", "Time between saves.")] = SAVE_EVERY_SECONDS,
     workers: Annotated[int | None, _parallel("N", "Learn in N processes, in no order.", min=1)] = None,
@@ -93,20 +98,7 @@ def run(
     """
     from evostream.cli.run import run
 
-    run(
-        sources or [],
-        output,
-        config,
-        context.params,
-        report=report,
-        strict=strict,
-        quiet=quiet,
-        model=model,
-        skip=skip,
-        save_every=save_every,
-        workers=workers,
-        scheduler=scheduler,
-    )
+    run(locals())
 
 
 @app.command()

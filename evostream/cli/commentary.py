@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from evostream.files.errors import listed, quoted
+from evostream.files.options import TableOptions
 from evostream.files.samples import SampleReader, Samples
-
-if TYPE_CHECKING:
-    from evostream import Processed
+from evostream.files.writing import Added
 
 # A measurement hardly ever goes this many rows without once falling.
 RISING_ROWS = 100
@@ -60,20 +58,20 @@ class Commentary:
     """Follows a run through `add`, with notes to `tell` and what may be a mistake to `warn`."""
 
     def __init__(
-        self, tell: Callable[[str], None], warn: Callable[[str], None], doubts_features: bool
+        self, tell: Callable[[str], None], warn: Callable[[str], None], options: TableOptions
     ) -> None:
         self.tally = Tally()
         self.warn = warn
         self._tell = tell
         self._reader: SampleReader | None = None
-        self._opening: list[np.ndarray] | None = [] if doubts_features else None
+        self._opening: list[np.ndarray] | None = [] if options.features is None else None
         self._opening_features: tuple[Hashable, ...] = ()
 
-    def add(self, reader: SampleReader, samples: Samples, answers: Processed) -> None:
-        if len(answers.score):
+    def add(self, reader: SampleReader, samples: Samples, answers: Added) -> None:
+        if len(answers["score"]):
             self._tell_of_columns(reader, samples.features)
             self._keep_opening(samples)
-        counts = len(samples), len(answers.score), len(samples.faults), int(answers.anomaly.sum())
+        counts = len(samples), len(answers["score"]), len(samples.faults), int(answers["anomaly"].sum())
         self.tally.add(
             Tally(*counts, dict.fromkeys(samples.features) if counts[1] else {}, reader.columns.left_out)
         )
@@ -113,6 +111,8 @@ class Commentary:
         self._reader = reader
         if left_out := {name: why for name, why in reader.columns.left_out.items() if name not in told}:
             self._tell(f"Leaving out {_with_reasons(left_out)}.")
+        if advice := reader.columns.unit_advice:
+            self.warn(advice)
         if absent := reader.columns.absent:
             self.warn(f"The model has features that {reader.table.name} has not shown: {listed(absent)}.")
 

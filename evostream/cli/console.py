@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from evostream.files.errors import visible
+from evostream.files.errors import visible, writing_to_pipe
 
 # Wider than any table, so that a number is never folded or cut to fit.
 UNLIMITED_WIDTH = 100_000
@@ -69,9 +69,14 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> No
     results.print(table)
 
 
+def print_line(line: str) -> None:
+    with writing_to_pipe():
+        print(line, flush=True)
+
+
 def print_json(document: Mapping[str, object]) -> None:
     try:
-        print(json.dumps(document, allow_nan=False), flush=True)
+        print_line(json.dumps(document, allow_nan=False))
     except BrokenPipeError:
         discard(sys.stdout)
 

@@ -1,124 +1,159 @@
-"""One `evostream run`: a model, new or resumed, from its first row to its last save."""
+"""One `evostream run` or `watch`: a model, new or saved, from its first row to its last save."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 from evostream.cli.checkpoints import Checkpoints
 from evostream.cli.commentary import Commentary
 from evostream.cli.console import messages, print_facts, tell, warn
 from evostream.cli.extras import needing
-from evostream.cli.models import (
-    Answerer,
-    frozen,
-    new_detector,
-    open_model,
-    resumed_detector,
-    save_model,
-)
+from evostream.cli.models import Answerer, open_model, open_notes, save_model
 from evostream.cli.paths import Route
 from evostream.cli.report import Page
-from evostream.cli.row_loop import Guard, RowLoop
+from evostream.cli.resuming import Progress, RecordedProgress
+from evostream.cli.row_loop import RowLoop
+from evostream.cli.scoring import Scorer, frozen
 from evostream.cli.signals import Stopped, StopSignals
 from evostream.cli.stopwatch import watching_compiles
-from evostream.files.config import Config
 from evostream.files.errors import InputError
+from evostream.files.options import TableOptions
 
 if TYPE_CHECKING:
-    from evostream import MultivariateGaussianAnomaly
+    from evostream.cli.models import Model
+
+
+@dataclass(frozen=True)
+class JobOptions:
+    """The options that are no keys of a config, each under the name of its flag."""
+
+    command: str
+    model: Path | None
+    report: Path | None
+    strict: bool
+    quiet: bool
+    save_every: float
+    freeze: bool
+    resume: bool = False
+    skip: int = 0
+    explain: bool = False
+    workers: int | None = None
+    scheduler: str | None = None
+
+    @property
+    def saves(self) -> bool:
+        return self.model is not None and not self.freeze
+
+    @property
+    def is_parallel(self) -> bool:
+        return self.workers is not None or self.scheduler is not None
 
 
 class Job:
     def __init__(
         self,
-        settings: Config,
-        path: Path | None,
+        options: JobOptions,
+        reading: TableOptions,
+        make_answerer: Callable[[Model | None], Answerer],
         page: Page | None,
         signals: StopSignals,
-        *,
-        strict: bool,
-        quiet: bool,
     ) -> None:
-        self._options = settings.data
-        self._path = path
+        """`make_answerer` gets the saved model, if there is one."""
+        self._options = options
+        self._reading = reading
         self._page = page
         self._signals = signals
-        self._strict = strict
-        self._quiet = quiet
-        self._commentary = Commentary(self._tell, warn, doubts_features=settings.data.features is None)
-        if path is not None and path.exists():
-            saved = open_model(path)
-            # A saved clusterer stays a clusterer, for the program that made it.
-            self._saves_clusterer = saved is saved.clusterer
-            self._detector = resumed_detector(saved, path, settings)
-            self._tell(f"Going on from {path}, which holds {self._detector.clusterer.n_samples:,} samples.")
+        self._commentary = Commentary(self._tell, warn, reading)
+        self._notes: dict[str, Any] = {}
+        if (path := options.model) is not None and (path.exists() or options.freeze):
+            self.answerer = make_answerer(open_model(path))
+            self._notes = open_notes(path)
+            verb = "Answering" if options.freeze else "Going on"
+            self._tell(f"{verb} from {path}, which holds {self.answerer.n_samples:,} samples.")
         else:
-            self._saves_clusterer = False
-            self._detector = new_detector(settings)
-        self._known = self._detector.clusterer.features
+            self.answerer = make_answerer(None)
 
-    def run_in_order(self, routes: Sequence[Route], skip: int, save_every: float) -> None:
-        with self._summarised(), Checkpoints(self._save, save_every) as checkpoints:
-            if unused := self._answer_here(routes, self._detector, skip, checkpoints.change):
-                warn(f"--skip {skip} passed over the whole input, which has only {skip - unused:,} samples.")
+    def run_in_order(self, routes: Sequence[Route]) -> None:
+        options = self._options
+        loop = self._loop(self.answerer)
+        if options.resume:
+            reading = self._reading.model_dump(include=TableOptions.model_fields.keys() - {"encoding"})
+            reading = {"command": options.command, "explain": options.explain} | reading
+            loop.progress = recorded = RecordedProgress(
+                cast(Path, options.model), self._notes, self._reading, reading, self.answerer.features, warn
+            )
+            loop.known = recorded.known
+        else:
+            loop.progress = Progress(options.skip, warn)
 
-    def run_on_workers(self, routes: Sequence[Route], workers: int | None, scheduler: str | None) -> None:
-        with needing("dask", "--workers" if scheduler is None else "--scheduler"):
+        def save() -> None:
+            loop.note_output()
+            self._save(loop.progress.notes())
+
+        checkpoints = Checkpoints(save, options.save_every, lambda: options.saves and loop.is_settled)
+        with self._summarised(), checkpoints:
+            loop.changing = checkpoints.change
+            with self._signals.waiting():
+                routes = loop.progress.remaining(routes)
+            if not routes:
+                self._tell("The model has had every row already.")
+            for route in routes:
+                loop.run(route)
+            if left := loop.progress.skipped.left:
+                had = options.skip - left
+                warn(f"--skip {options.skip} passed over the whole input, which has only {had:,} samples.")
+
+    def run_file_by_file(self, routes: Sequence[Route]) -> None:
+        """On workers, which learn a model for each file."""
+        options, scorer = self._options, cast(Scorer, self.answerer)
+        with needing("dask", "--workers" if options.scheduler is None else "--scheduler"):
             from evostream.cli.tasks import Reading
             from evostream.cli.workers import Workers, connected
 
-        reading = Reading(self._options, self._known, self._strict)
+        reading = Reading(self._reading, scorer.features, options.strict, options.explain)
         with self._summarised(if_stopped="Stopped before every row was answered, so nothing was learned."):
-            with connected(workers, scheduler) as client:
-                cluster = Workers(client, reading, not self._quiet, self._signals.waiting)
-                merged = cluster.learn(self._detector, routes)
+            with connected(options.workers, options.scheduler) as client:
+                cluster = Workers(client, reading, not options.quiet, self._signals.waiting)
+                merged = cluster.learn(scorer.detector, [] if options.freeze else routes)
                 # One output, or a report, needs all the rows in one place.
                 if answers_there := len(routes) > 1 and self._page is None:
                     cluster.answer(routes, self._commentary)
+            loop = self._loop(scorer)
+            scorer.detector = frozen(merged)
             try:
-                if not answers_there:
-                    self._answer_here(routes, frozen(merged))
+                for route in [] if answers_there else routes:
+                    loop.run(route)
             except BrokenPipeError:  # the reader has all it wants
-                self._adopt(merged)
+                self._adopt(scorer, merged)
                 raise
-            self._adopt(merged)
+            self._adopt(scorer, merged)
 
-    def _adopt(self, merged: MultivariateGaussianAnomaly) -> None:
+    def _adopt(self, scorer: Scorer, merged: Any) -> None:
         """Only once the rows are answered, so that a run that was cut short can simply be run again."""
-        self._detector = merged
-        self._save()
+        scorer.detector = merged
+        if self._options.saves:
+            self._save({})
 
-    def _answer_here(
-        self,
-        routes: Sequence[Route],
-        detector: MultivariateGaussianAnomaly,
-        skip: int = 0,
-        changing: Guard = nullcontext,
-    ) -> int:
-        """Answer every route in this process. Returns how many samples were still to be skipped."""
-        has_one_input = len(routes) == len(routes[0].origins) == 1
-        loop = RowLoop(
-            self._options,
-            Answerer(detector, self._page.log if self._page else None, has_one_input),
+    def _loop(self, answerer: Answerer) -> RowLoop:
+        return RowLoop(
+            self._reading,
+            answerer,
             self._commentary,
-            known=self._known,
-            strict=self._strict,
-            skip=skip,
-            shows_progress=not self._quiet,
+            known=answerer.features,
+            strict=self._options.strict,
+            verifies=self._options.saves,
+            shows_progress=not self._options.quiet,
             waiting=self._signals.waiting,
-            changing=changing,
         )
-        for route in routes:
-            loop.run(*route)
-        return loop.skip
 
     @contextmanager
     def _summarised(self, if_stopped: str | None = None) -> Iterator[None]:
         """Around the work, which a signal may cut short. `if_stopped` then replaces the summary."""
-        tally = self._commentary.tally
+        tally, path = self._commentary.tally, self._options.model
         with watching_compiles(self._tell) as stopwatch:
             try:
                 yield
@@ -131,26 +166,21 @@ class Job:
             if tally.bad_rows and not tally.samples:
                 raise InputError("The input has no row that the model could use. The causes are above.")
             if self._page is not None:
-                self._page.write(self._detector)
-            if self._quiet:
+                self._page.write(self.answerer.model)
+            if self._options.quiet:
                 return
-            clusterer = self._detector.clusterer
-            facts = tally.facts() | {
-                "clusters": f"{len(clusterer.clusters):,}",
-                "alarms": f"{tally.alarms:,}",
-                "samples per second": f"{tally.samples / seconds:,.0f}",
-            }
-            if self._path is not None and self._path.exists():
-                facts["model"] = f"{self._path}, with {clusterer.n_samples:,} samples"
+            facts = tally.facts() | self.answerer.facts(tally.alarms)
+            facts["samples per second"] = f"{tally.samples / seconds:,.0f}"
+            if path is not None and path.exists():
+                facts["model"] = f"{path}, with {self.answerer.n_samples:,} samples"
             if self._page is not None:
                 facts["report"] = str(self._page.path)
             print_facts(messages, facts)
 
-    def _save(self) -> None:
-        clusterer = self._detector.clusterer
-        if self._path is not None and clusterer.n_samples:
-            save_model(clusterer if self._saves_clusterer else self._detector, self._path)
+    def _save(self, notes: dict[str, Any]) -> None:
+        if self.answerer.n_samples:
+            save_model(self.answerer.model, cast(Path, self._options.model), self._notes | notes)
 
     def _tell(self, note: str) -> None:
-        if not self._quiet:
+        if not self._options.quiet:
             tell(note)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from evostream.cli.console import print_facts, print_json, print_table, results, tell
-from evostream.cli.models import open_model, save_model
+from evostream.cli.models import locked, open_model, save_model
 from evostream.cli.paths import refuse_overwriting, require_writable
 from evostream.cli.stopwatch import watching_compiles
 from evostream.files.errors import InputError, UsageError
@@ -30,7 +30,8 @@ def merge(models: list[Path], output: Path, as_json: bool) -> None:
             merged = sites[0].merge(*sites[1:])
         except ValueError as error:
             raise InputError(f"These models cannot be merged: {error}") from None
-        save_model(merged, output)
+        with locked(output):
+            save_model(merged, output)
         clusterer = merged.clusterer
         matches = {
             str(path): clusterer.match(site.clusterer) for path, site in zip(models, sites, strict=True)

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from collections import Counter, deque
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from evostream.files.samples import Samples
-
-if TYPE_CHECKING:
-    from evostream import Processed
+from evostream.files.writing import Added
 
 # Enough for a steady index, and short enough to leave the warm-up out of a small data set.
 RECENT_SAMPLES = 1000
@@ -48,9 +45,9 @@ class Metrics:
         self._scores = [np.empty(0)]
         self._alarms = self._true_alarms = 0
 
-    def add(self, samples: Samples, answers: Processed) -> None:
+    def add(self, samples: Samples, answers: Added) -> None:
         if samples.cluster_labels is not None:
-            labelled = zip(samples.cluster_labels[samples.usable], answers.cluster.tolist(), strict=True)
+            labelled = zip(samples.cluster_labels[samples.usable], answers["cluster"].tolist(), strict=True)
             codes = self._codes
             pairs = [(codes.setdefault(label, len(codes)), cluster) for label, cluster in labelled if label]
             self._contingency.update(pairs)
@@ -59,9 +56,9 @@ class Metrics:
             labels = samples.anomaly_labels[samples.usable]
             is_labelled = ~np.isnan(labels)
             self._truths.append(labels[is_labelled] == 1)
-            self._scores.append(answers.score[is_labelled])
-            self._alarms += int(answers.anomaly[is_labelled].sum())
-            self._true_alarms += int(answers.anomaly[labels == 1].sum())
+            self._scores.append(answers["score"][is_labelled])
+            self._alarms += int(answers["anomaly"][is_labelled].sum())
+            self._true_alarms += int(answers["anomaly"][labels == 1].sum())
 
     def results(self) -> dict[str, float]:
         """The metrics that apply: each needs labels of at least two kinds."""

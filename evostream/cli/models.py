@@ -6,28 +6,24 @@ without the second that they take to import.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 import evostream
-from evostream.files.config import Config, setting_text
+from evostream.files.config import setting_text
 from evostream.files.errors import InputError, UsageError
 from evostream.files.samples import Samples
-from evostream.files.stamps import STAMP
+from evostream.files.writing import Added
 
 if TYPE_CHECKING:
-    from evostream import Columns, EvolvingGaussianClusterer, MultivariateGaussianAnomaly, Processed
-    from evostream.report import RunLog
+    from evostream import Columns, EvolvingGaussianClusterer, MultivariateGaussianAnomaly
 
     Model = EvolvingGaussianClusterer | MultivariateGaussianAnomaly
-
-# A report explains an alarm by the model as it is up to this many rows later, before it has drifted far.
-LOGGED_ROWS = 1000
 
 
 def open_model(path: Path) -> Model:
@@ -39,46 +35,39 @@ def open_model(path: Path) -> Model:
         raise InputError(f"Cannot read {path}: {error.strerror}. Give the path of a saved model.") from None
 
 
-def save_model(model: Model, path: Path) -> None:
+def open_notes(path: Path) -> dict[str, Any]:
+    """Of a model that has been opened."""
+    return {}
+
+
+def save_model(model: Model, path: Path, notes: dict[str, Any] | None = None) -> None:
     try:
         model.save(path)
     except evostream.ModelFileError as error:  # something else is at that path
         raise InputError(str(error)) from None
 
 
-def new_detector(config: Config) -> MultivariateGaussianAnomaly:
-    if isinstance(config.clusterer.half_life, timedelta) and config.data.time is None:
-        raise UsageError("A half-life with a unit needs a time column. Name one with --time.")
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Around the use of a model file that will be saved. The system lets go if the process dies."""
+    from filelock import FileLock, Timeout
+
+    target = path.resolve()
+    lock = FileLock(target.with_name(f".{target.name}.lock"))
     try:
-        clusterer = evostream.EvolvingGaussianClusterer(**config.clusterer.given)
-        return evostream.MultivariateGaussianAnomaly(clusterer=clusterer, **config.detector.given)
-    except (TypeError, ValueError, ImportError, RuntimeError) as error:
-        raise UsageError(f"{config.path}: {error}" if config.path else str(error)) from None
-
-
-def resumed_detector(model: Model, path: Path, config: Config) -> MultivariateGaussianAnomaly:
-    """The detector that goes on from a saved model. Settings may repeat its own, but not change them."""
-    clusterer = model.clusterer
-    _require_same(clusterer, config.clusterer.given, path)
-    if isinstance(model, evostream.MultivariateGaussianAnomaly):
-        if not model.learn:
-            raise UsageError(
-                f"{path} holds a detector with learn=False. Save and give its clusterer instead."
-            )
-        _require_same(model, config.detector.given, path)
-        return model
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise UsageError(
+            f"Another command is using {path}, and one's learning would be lost. Wait for it to end, "
+            "use another model file, or only read this one with --freeze."
+        ) from None
     try:
-        return evostream.MultivariateGaussianAnomaly(clusterer=clusterer, **config.detector.given)
-    except (TypeError, ValueError) as error:
-        raise UsageError(str(error)) from None
+        yield
+    finally:
+        lock.release()
 
 
-def frozen(detector: MultivariateGaussianAnomaly) -> MultivariateGaussianAnomaly:
-    """A copy that answers and does not learn."""
-    return detector.clone({"learn": False}, include_attributes=True)
-
-
-def _require_same(model: Model, settings: dict[str, object], path: Path) -> None:
+def require_same(model: object, settings: dict[str, object], path: Path) -> None:
     for name, wanted in settings.items():
         if (saved := getattr(model, name)) != wanted:
             raise UsageError(
@@ -95,57 +84,50 @@ class Batch(NamedTuple):
     stamps: np.ndarray | None
 
 
-def batch_of(samples: Samples, detector: MultivariateGaussianAnomaly) -> Batch:
+def batch_of(samples: Samples, absent_is_zero: bool = False) -> Batch:
     usable = samples.usable
     values = samples.values[usable]
-    if detector.clusterer.absent == "zero":
+    if absent_is_zero:
         values[np.isnan(values)] = 0.0
     weights, stamps = (None if part is None else part[usable] for part in (samples.weights, samples.stamps))
-    if isinstance(detector.clusterer.half_life, timedelta) and (stamps is None or stamps.dtype != STAMP):
-        raise UsageError(
-            "A half-life with a unit needs dates in the column that --time names. For times that are "
-            "numbers, give --half-life as a number in their unit, or their form with --time-format."
-        )
     return Batch(evostream.Columns(samples.features, values), weights, stamps)
 
 
 @contextmanager
-def blaming_settings(model: Model) -> Iterator[None]:
+def blaming_settings(n_samples: int) -> Iterator[None]:
     """Around giving a model rows that have been screened, where only the settings can be at fault."""
     try:
         yield
     except ValueError as error:
-        cure = " A saved model needs the --time of the run that made it." if model.clusterer.n_samples else ""
+        cure = " A saved model needs the --time of the run that made it." if n_samples else ""
         raise UsageError(f"The model cannot take these rows: {error}{cure}") from None
 
 
-class Answerer:
-    """Gives samples to a detector, and its answers to the log of a report."""
+class Answerer(ABC):
+    """What a command does with its samples."""
 
-    def __init__(
-        self, detector: MultivariateGaussianAnomaly, log: RunLog | None, has_one_input: bool
-    ) -> None:
-        self._detector = detector
-        self._log = log
-        self._has_one_input = has_one_input
-        self._rows = 0
+    blank: dict[str, np.ndarray]  # the answers to no rows
 
-    def __call__(self, samples: Samples) -> Processed:
-        if self._log is None or len(samples) <= LOGGED_ROWS:
-            return self._answer(samples)
-        starts = range(0, len(samples), LOGGED_ROWS)
-        parts = [self._answer(samples[start : start + LOGGED_ROWS]) for start in starts]
-        return evostream.Processed(*map(np.concatenate, zip(*parts, strict=True)))
+    @property
+    @abstractmethod
+    def model(self) -> Any:
+        """What to save."""
 
-    def _answer(self, samples: Samples) -> Processed:
-        first, self._rows = self._rows + 1, self._rows + len(samples)
-        if not samples.usable.any():
-            return evostream.Processed(np.empty(0, np.int64), np.empty(0), np.empty(0, bool))
-        batch = batch_of(samples, self._detector)
-        with blaming_settings(self._detector):
-            result = self._detector.process_many(*batch)
-        if self._log is not None:
-            # Line numbers start again in each file, so several files' rows are counted instead.
-            rows = np.asarray(samples.rows.lines if self._has_one_input else range(first, self._rows + 1))
-            self._log.add(self._detector, batch.columns, rows[samples.usable], result)
-        return result
+    @property
+    def features(self) -> tuple[Hashable, ...]:
+        return tuple(self.model.clusterer.features)
+
+    @property
+    def n_samples(self) -> int:
+        return int(self.model.clusterer.n_samples)
+
+    @abstractmethod
+    def answer(self, samples: Samples) -> Added:
+        """Answer each usable row, and then learn it."""
+
+    def announce(self) -> None:  # noqa: B027
+        """Tell of what the last answers showed, now that they are written."""
+
+    @abstractmethod
+    def facts(self, alarms: int) -> dict[str, str]:
+        """Its part of the summary."""

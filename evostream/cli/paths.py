@@ -21,20 +21,31 @@ class Route(NamedTuple):
     """Inputs, and the output that their rows go to."""
 
     origins: Sequence[Place]
-    target: Place
+    target: Place | None
 
 
 def name_of(origin: Place) -> str:
     return str(origin) if isinstance(origin, Path) else "standard input"
 
 
-def plan_routes(sources: Sequence[Path], output_text: str) -> list[Route]:
+def is_pipe(origin: Place) -> bool:
+    """Whether an input cannot be opened again."""
+    return not isinstance(origin, Path) or (origin.exists() and not origin.is_file())
+
+
+def plan_routes(sources: Sequence[Path], output_text: str | None) -> list[Route]:
     """One route for all the inputs, or one for each where they go to a folder."""
+    if STANDARD_STREAM in sources and len(sources) > 1:
+        raise UsageError("Standard input cannot be mixed with files. Give - alone.")
+    if output_text is None:
+        return [
+            Route(
+                [_bytes_of(sys.stdin, "input")] if STANDARD_STREAM in sources else find_files(sources), None
+            )
+        ]
     output = Path(output_text)
     is_folder = output != STANDARD_STREAM and (output.is_dir() or output_text.endswith(("/", os.sep)))
     if STANDARD_STREAM in sources:
-        if len(sources) > 1:
-            raise UsageError("Standard input cannot be mixed with files. Give - alone.")
         if is_folder:
             raise UsageError(f"{output_text} is a folder. Give --output the name of a file.")
         return [_single_route([_bytes_of(sys.stdin, "input")], output)]

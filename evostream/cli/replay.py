@@ -7,9 +7,9 @@ from pathlib import Path
 from evostream.cli.commentary import Commentary
 from evostream.cli.console import print_facts, print_json, progress_bar, results, tell, warn
 from evostream.cli.metrics import RECENT_SAMPLES, Metrics
-from evostream.cli.models import Answerer, new_detector
 from evostream.cli.paths import refuse_overwriting
 from evostream.cli.report import Page
+from evostream.cli.scoring import Scorer, new_detector
 from evostream.cli.stopwatch import watching_compiles
 from evostream.files.config import load_config
 from evostream.files.errors import InputError
@@ -30,15 +30,15 @@ def replay(config: Path, as_json: bool, strict: bool, report: Path | None) -> No
     detector = new_detector(settings)
     refuse_overwriting([report], [config, settings.file])
     page = Page(report, "--report", config.name) if report else None
-    answer = Answerer(detector, page.log if page else None, has_one_input=True)
+    scorer = Scorer(detector, page.log if page else None)
     metrics = Metrics()
     with open_source(settings) as (table, options), watching_compiles(tell) as stopwatch:
         reader = SampleReader(table, options, strict=strict, notify=warn)
-        commentary = Commentary(lambda note: None, warn, doubts_features=options.features is None)
+        commentary = Commentary(lambda note: None, warn, options)
         tally = commentary.tally
         with progress_bar(table.name, table.share_read, shown=True) as show_progress:
             for samples in reader:
-                answers = answer(samples)
+                answers = scorer.answer(samples)
                 commentary.add(reader, samples, answers)
                 metrics.add(samples, answers)
                 show_progress(tally.rows)

@@ -8,8 +8,10 @@ from pathlib import Path
 
 from evostream import MultivariateGaussianAnomaly
 from evostream.cli.commentary import Commentary, Tally
-from evostream.cli.models import Answerer, batch_of, blaming_settings, frozen
+from evostream.cli.models import blaming_settings
+from evostream.cli.paths import Route
 from evostream.cli.row_loop import RowLoop
+from evostream.cli.scoring import Scorer, detector_batch, frozen
 from evostream.files.options import TableOptions
 from evostream.files.reading import open_table
 from evostream.files.samples import SampleReader
@@ -25,6 +27,7 @@ class Reading:
     options: TableOptions
     known: Sequence[Hashable]
     strict: bool
+    explains: bool = False
 
 
 def learn_file(
@@ -35,8 +38,8 @@ def learn_file(
     with open_table(path, reading.options) as table:
         for samples in SampleReader(table, reading.options, known=reading.known, strict=reading.strict):
             if samples.usable.any():
-                with blaming_settings(detector):
-                    detector.learn_many(*batch_of(samples, detector))
+                with blaming_settings(0):
+                    detector.learn_many(*detector_batch(samples, detector))
     return detector
 
 
@@ -53,9 +56,9 @@ def answer_file(
         warnings.extend(lines[:room])
         left_off += len(lines[room:])
 
-    commentary = Commentary(lambda note: None, warn, doubts_features=reading.options.features is None)
-    answer = Answerer(frozen(detector), None, has_one_input=True)
-    RowLoop(reading.options, answer, commentary, known=reading.known).run([path], target)
+    commentary = Commentary(lambda note: None, warn, reading.options)
+    scorer = Scorer(frozen(detector), explains=reading.explains)
+    RowLoop(reading.options, scorer, commentary, known=reading.known).run(Route([path], target))
     commentary.finish()
     if left_off:
         warnings.append(f"{path} has {left_off:,} more warnings. Run it without workers to see them all.")

@@ -124,6 +124,6 @@ class Workers:
                 show_progress(total - len(futures))
 
 
-def _absolute(file: Place) -> Path:
+def _absolute(file: Place | None) -> Path:
     """Workers that others started have a working folder of their own."""
     return cast(Path, file).absolute()

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import re
+import shlex
 import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
+from evostream.files import influx
 from evostream.files.errors import InputError, UsageError, listed, quoted, suggestion
+from evostream.files.fields import join_fields
 from evostream.files.options import TableOptions
 from evostream.files.table import TableStream
+from evostream.files.units import split_unit
 from evostream.limits import MAX_FEATURES
 
 # Numbers under these names do not measure anything. "response_time" and "t" might, so they are not here.
@@ -18,10 +22,15 @@ NOT_MEASUREMENTS = {
     "named like a time": re.compile(r"(.*_)?(timestamp|datetime|date|ts)|time|epoch|unix_?time|.*ed_at"),
     "named like a label": re.compile(r"label|class"),
 }
+# Under such a name, 0 and 1 are labels. Other numbers may be measured, as a temperature anomaly is.
+_LABEL_IF_BINARY = re.compile(r"(is_)?(anomaly|outlier)|change_?point")
+_BINARY = re.compile(r"[01]([.,]0*)?")
 # The columns that a run adds. A table that has all three side by side is the output of an earlier one.
 ANSWER_NAMES = ("cluster", "score", "anomaly")
+_WATCH_ANSWER = re.compile(r"incident|.+_(low|usual|high)")
 CLASH_PREFIX = "evostream_"
 NO_VALUES = "no values"
+IGNORED = "ignored"
 
 
 def tidy_name(name: str) -> str:
@@ -36,6 +45,11 @@ def _is_earlier_answer(names: Sequence[str], column: int) -> bool:
     def bare(name: str) -> str:
         return name.replace(CLASH_PREFIX, "")
 
+    start = column
+    while start > 0 and _WATCH_ANSWER.fullmatch(bare(names[start])):
+        start -= 1
+    if start < column and bare(names[start + 1]) == "incident":
+        column = start
     if bare(names[column]) not in ANSWER_NAMES:
         return False
     first = column - ANSWER_NAMES.index(bare(names[column]))
@@ -59,6 +73,9 @@ class ColumnChoice:
         self.names: list[str] = []
         self.features: dict[Hashable, int] = {}  # the model's name for it -> column
         self.roles: dict[str, int] = {}  # option -> column
+        self.keys: dict[str, int] = {}  # each name in --by -> column
+        self.chosen: list[int] = []  # the features that an option or the model names
+        self.with_units: list[int] = []  # left out for that reason
         self.undecided: list[int] = []
         self._reasons: dict[int, str] = {}
         self._first_text: dict[int, tuple[int, str]] = {}
@@ -71,6 +88,7 @@ class ColumnChoice:
         roles = options.model_dump(include={"time", "weight", "cluster_label", "anomaly_label"})
         self._wanted = [(option, name) for option, name in roles.items() if name is not None]
         self._wanted += [("features", name) for name in options.features or ()]
+        self._wanted += [("by", name) for name in options.by or ()]
         self._wanted += [("ignore", name) for name in options.ignore]
         if table.names is not None:
             self.meet(table.names)
@@ -85,6 +103,37 @@ class ColumnChoice:
     def absent(self) -> list[str]:
         """The features of the model that the table has not shown."""
         return [name for name, feature in self._known.items() if feature not in self.features]
+
+    @property
+    def unit_advice(self) -> str | None:
+        """How to use the columns that were left out for their units, if there are any."""
+        if not self.with_units:
+            return None
+        names = (self.names[column] for column in sorted([*self.features.values(), *self.with_units]))
+        return (
+            f"Numbers with a unit are used only if named: --features {shlex.quote(join_fields(names, ','))}"
+        )
+
+    @property
+    def pending(self) -> tuple[str, ...]:
+        """The columns that have had no value yet or, before there is a feature, no number."""
+        columns = (c for c in self.undecided if self._reasons[c] == NO_VALUES or not self.features)
+        return tuple(self.names[column] for column in columns)
+
+    @property
+    def tags(self) -> list[int]:
+        """In a long export from InfluxDB, the columns that name a series and that no option names."""
+        if not (influx.is_export(self.names) and "_value" in self.names):
+            return []
+        used = {*self.chosen, *self.roles.values(), *self.keys.values()}
+        others = (*influx.BOOKKEEPING, "_time", "_value")
+        return [
+            column
+            for column, name in enumerate(self.names)
+            if column not in used
+            and name not in others
+            and self._reasons.get(column) not in (IGNORED, "no name")
+        ]
 
     def require_named_columns(self) -> None:
         for option, name in self._wanted:
@@ -104,17 +153,23 @@ class ColumnChoice:
             label = name if repeat == 1 else f"{name} ({repeat})"
             self.names.append(label if name else f"column_{len(self.names) + 1}")
         named, known = self._match(first)
+        is_influx = influx.is_export(names)
         for column in range(first, len(names)):
             option = named.get(column)
-            if option not in (None, "features", "ignore"):
+            if option == "by":
+                self._reasons[column] = "the key"
+            elif option not in (None, "features", "ignore"):
                 self.roles[str(option)] = column
                 self._reasons[column] = f"the {str(option).replace('_', ' ')}"
             elif option == "ignore":
-                self._reasons[column] = "ignored"
+                self._reasons[column] = IGNORED
             elif option == "features" or (column in known and self._options.features is None):
                 self._add(column, known.get(column))
+                self.chosen.append(column)
             elif self._options.features is None and _is_earlier_answer(names, column):
                 self._reasons[column] = "an earlier answer"
+            elif is_influx and names[column] in influx.BOOKKEEPING:
+                self._reasons[column] = "InfluxDB's bookkeeping"
             elif reason := self._reason_in_name(names[column]):
                 self._reasons[column] = reason
             else:
@@ -131,10 +186,19 @@ class ColumnChoice:
         earlier = self._first_text.pop(column, None)
         if not is_number and earlier is None:
             self._first_text[column] = line, text
-            self._reasons[column] = f"text such as {quoted(text)}"
+            kind = "text"
+            if split_unit(text)[1]:
+                kind = "numbers with a unit,"
+                self.with_units.append(column)
+            self._reasons[column] = f"{kind} such as {quoted(text)}"
             return None
         self.undecided.remove(column)
         if not is_number:
+            return None
+        if column in self.with_units:
+            self.with_units.remove(column)
+        if _LABEL_IF_BINARY.fullmatch(_words(self.names[column])) and _BINARY.fullmatch(text):
+            self._reasons[column] = "named like a label"
             return None
         if self._is_resumed and is_first:
             # The model's first run saw this column too, and was told to do without it.
@@ -150,7 +214,7 @@ class ColumnChoice:
         model = f" The model's features are {listed(self._known)}." if self._known else ""
         raise InputError(
             f"{self._table.name} has no numeric column to use. Left out: {reasons or 'none'}.{model} "
-            "Name the columns with --features, or check --delimiter and --decimal."
+            + (self.unit_advice or "Name the columns with --features, or check --delimiter and --decimal.")
         )
 
     def _match(self, first: int) -> tuple[dict[int, str], dict[int, Hashable]]:
@@ -167,6 +231,8 @@ class ColumnChoice:
             column = find(name)
             if column is not None and named.setdefault(column, option) != option:
                 raise UsageError(f"Column {name!r} is named by both {named[column]} and {option}. Keep one.")
+            if column is not None and option == "by":
+                self.keys[name] = column
         self._wanted = [(option, name) for option, name in self._wanted if find(name) is None]
         known = {column: self._known[name] for name in self.absent if (column := find(name)) is not None}
         return named, known

@@ -11,6 +11,7 @@ from itertools import islice
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from evostream.files import influx
 from evostream.files.errors import InputError
 from evostream.files.fields import MAX_ROW_LINES, join_fields, peek_row, split_fields, used_width
 from evostream.files.header import MAX_LINES_ABOVE_DATA, Header, count_names, take_header
@@ -38,8 +39,13 @@ def _batches(lines: Lines, header: Header, is_guessed: bool) -> Iterator[Rows]:
     padding = f'{delimiter} \t"'
     named = used_width(header.names)
     last_doubted_line = MAX_LINES_ABOVE_DATA if is_guessed and _may_be_export_details(lines, header) else 0
+    has_blocks = influx.is_export(header.names)
     while lines.peek() is not None:
-        if lines.number > last_doubted_line and (rows := _take_plain_rows(lines, header, padding)):
+        if (
+            not has_blocks
+            and lines.number > last_doubted_line
+            and (rows := _take_plain_rows(lines, header, padding))
+        ):
             yield rows
             continue
         cells: list[str] = []
@@ -52,9 +58,19 @@ def _batches(lines: Lines, header: Header, is_guessed: bool) -> Iterator[Rows]:
             if fields is not None and not text.strip(padding):
                 lines.take()
                 continue
+            if has_blocks and (influx.ANNOTATION.match(text) or fields == header.names):
+                lines.take()
+                continue
+            is_other_block = has_blocks and influx.is_export(fields or [])
             is_better_header = number <= last_doubted_line and count_names(fields or []) > named
-            if texts and (is_better_header or (fields is None and len(lines.waiting) < MAX_ROW_LINES)):
+            may_wait = fields is None and len(lines.waiting) < MAX_ROW_LINES
+            if texts and (is_other_block or is_better_header or may_wait):
                 break  # this row will fail or may wait for more lines, so answer those before it first
+            if is_other_block:
+                raise InputError(
+                    f"{lines.name}, line {number}: a table with other columns starts here. "
+                    "Export it to a file of its own, or give all the same columns with Flux's keep()."
+                )
             if is_better_header:
                 raise InputError(
                     f"{lines.name}, line {number}: this looks more like the header than line {header.line}. "

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import difflib
+import errno
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 # Enough to recognise a value or a list by, and few enough to keep a message on a line or two.
 QUOTED_CHARACTERS = 40
@@ -19,6 +21,17 @@ class InputError(ValueError):
 
 class UsageError(ValueError):
     """An option or a config asks for something that cannot be done."""
+
+
+@contextmanager
+def writing_to_pipe() -> Iterator[None]:
+    """Around a write to a standard stream. Windows can report a pipe that has closed as a bad argument."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno != errno.EINVAL:
+            raise
+        raise BrokenPipeError(errno.EPIPE, "Broken pipe") from error
 
 
 def visible(text: str) -> str:

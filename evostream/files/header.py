@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from evostream.files.errors import InputError, UsageError, quoted
 from evostream.files.fields import join_fields, peek_row, split_fields, used_width
+from evostream.files.influx import ANNOTATION
 from evostream.files.lines import Lines
 from evostream.files.numerals import MISSING, fitting_marks
 from evostream.files.options import TableOptions
@@ -48,6 +49,8 @@ def take_header(lines: Lines, options: TableOptions) -> Header:
     declared = _EXCEL_DELIMITER.fullmatch(first.rstrip(" "))
     given = options.delimiter or (declared[1] if declared else None)
     delimiters = (given,) if given else ("\t",) if options.format == "tsv" else DELIMITERS
+    while not options.header_line and ANNOTATION.match(lines.peek() or "") and lines.peek(1) is not None:
+        lines.take()
     if options.header_line:
         header = _on_line(lines, options.header_line, delimiters)
     elif options.header_line == 0 or options.names:

@@ -38,6 +38,7 @@ class TableOptions(Section):
 
     features: list[str] | None = None
     ignore: list[str] = []
+    by: list[str] | None = None
     time: str | None = None
     time_format: str | None = None
     weight: str | None = None
@@ -74,7 +75,7 @@ class TableOptions(Section):
             raise ValueError(f"give one separating character, such as ';', or 'tab', not {delimiter!r}")
         return delimiter
 
-    @field_validator("features", "names")
+    @field_validator("features", "names", "by")
     @classmethod
     def _is_not_empty(cls, names: list[str] | None) -> list[str] | None:
         if names == []:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from typing import IO
+import functools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -52,23 +54,73 @@ def arrow_table(name: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch],
     def rows() -> Iterator[Rows]:
         nonlocal rows_read
         for batch in batches:
-            by_column = pa.concat_arrays([_texts(column) for column in batch.columns])
-            by_row = by_column.take(np.arange(len(by_column)).reshape(batch.num_columns, -1).T.ravel())
             first, rows_read = rows_read + 1, rows_read + len(batch)
-            yield Rows(tuple(schema.names), by_row, range(first, rows_read + 1), batch)
+            names, columns = zip(*_leaves(batch.schema.names, batch.columns), strict=True)
+            yield Rows(names, _cells(columns), range(first, rows_read + 1), batch)
 
+    empty = (pa.nulls(0, field.type) for field in schema)
+    names = tuple(name for name, _ in _leaves(schema.names, empty))
     return TableStream(
-        name,
-        "parquet",
-        rows(),
-        tuple(schema.names),
-        schema=schema,
-        share_read=lambda: rows_read / max(1, length),
+        name, "parquet", rows(), names, schema=schema, share_read=lambda: rows_read / max(1, length)
     )
+
+
+def as_stored(rows: Rows) -> Rows:
+    """Rows with each struct as one column again, as an output has them."""
+    if not isinstance(batch := rows.source, pa.RecordBatch) or tuple(batch.schema.names) == rows.names:
+        return rows
+    return Rows(tuple(batch.schema.names), _cells(batch.columns), rows.lines, batch)
+
+
+def python_values(column: pa.Array) -> list[Any]:
+    """The values of a column as JSON can hold them: null for NaN and infinity, and dates as text."""
+    if pa.types.is_temporal(column.type):  # Python's dates have no nanoseconds
+        return list(_texts(column).to_pylist())
+    return list(map(_finite, column.cast(_with_known_zones(column.type)).to_pylist()))
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(member) for key, member in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_finite, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _leaves(names: Iterable[str], columns: Iterable[pa.Array]) -> Iterator[tuple[str, pa.Array]]:
+    """The columns, with the fields of structs under dotted names, as in JSON Lines."""
+    for name, column in zip(names, columns, strict=True):
+        if pa.types.is_struct(column.type) and column.type.num_fields:
+            yield from _leaves((f"{name}.{field.name}" for field in column.type), column.flatten())
+        else:
+            yield name, column
+
+
+def _cells(columns: Sequence[pa.Array]) -> pa.Array:
+    by_column = pa.concat_arrays(list(map(_texts, columns)))
+    return by_column.take(np.arange(len(by_column)).reshape(len(columns), -1).T.ravel())
 
 
 def _texts(column: pa.Array) -> pa.Array:
     try:
-        return column.cast(pa.string())
+        return column.cast(_with_known_zones(column.type)).cast(pa.string())
     except pa.ArrowException:  # lists, structs and bytes
-        return pa.array(map(as_text, column.to_pylist()), pa.string())
+        return pa.array(map(as_text, python_values(column)), pa.string())
+
+
+@functools.cache
+def _with_known_zones(kind: pa.DataType) -> pa.DataType:
+    """A type with UTC for each zone that this machine lacks. Moments are stored in UTC, so none moves."""
+    if pa.types.is_timestamp(kind):
+        try:
+            pa.array([0], kind).cast(pa.string())
+        except pa.ArrowInvalid:
+            return pa.timestamp(kind.unit, "UTC")
+    fields = [
+        kind.field(at).with_type(_with_known_zones(kind.field(at).type)) for at in range(kind.num_fields)
+    ]
+    if all(field == kind.field(at) for at, field in enumerate(fields)):
+        return kind
+    if pa.types.is_map(kind):
+        return pa.map_(*fields[0].type)
+    return pa.struct(fields) if pa.types.is_struct(kind) else pa.large_list(fields[0])

@@ -9,8 +9,9 @@ import stat
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
+from typing import IO, cast
 
 from evostream.files.delimited import read_delimited
 from evostream.files.errors import InputError
@@ -68,6 +69,7 @@ def read_table(stream: io.BufferedReader, name: str, options: TableOptions) -> I
         if (options.format or ("parquet" if start.startswith(_PARQUET_START) else None)) != "parquet":
             table = _read_text(Lines(read, name, options.encoding), options)
             table.share_read = (lambda: stream.tell() / size) if size else None
+            table.is_unverified = is_compressed and not size
             yield table
         elif size and not is_compressed:
             yield read_parquet(stream, name)
@@ -77,6 +79,19 @@ def read_table(stream: io.BufferedReader, name: str, options: TableOptions) -> I
             while data := read(READ_BYTES):
                 copy.write(data)
             yield read_parquet(copy, name)
+
+
+def verify(source: Path | IO[bytes], name: str) -> None:
+    """Raise for a gzip file on disk whose checksum fails, which reading it shows only at its end."""
+    if isinstance(source, Path) and not source.is_file():
+        return
+    with source.open("rb") if isinstance(source, Path) else nullcontext(source) as stream:
+        stream = cast(io.BufferedReader, stream)
+        if _size_on_disk(stream) and stream.peek(1).startswith(_GZIP_START):
+            start, read = stream.tell(), _reporting_damage(gzip.GzipFile(fileobj=stream).read, name)
+            while read(READ_BYTES):
+                pass
+            stream.seek(start)
 
 
 def _read_text(lines: Lines, options: TableOptions) -> TableStream:

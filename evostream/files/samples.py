@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 
 from evostream.files.columns import ColumnChoice
 from evostream.files.decimals import AmbiguousNumberError, DecimalMark
-from evostream.files.errors import InputError, quoted
+from evostream.files.errors import InputError, listed, quoted
+from evostream.files.influx import SeriesCheck
 from evostream.files.numerals import (
     fitting_marks,
     holds_mark,
@@ -24,6 +25,7 @@ from evostream.files.numerals import (
 from evostream.files.options import TableOptions
 from evostream.files.stamps import read_date, read_dates
 from evostream.files.table import Rows, TableStream
+from evostream.files.units import UNIT_CURE, Units, split_unit
 from evostream.limits import HEAVIEST_WEIGHT, LIGHTEST_WEIGHT, MAX_MAGNITUDE
 
 # How a spreadsheet's last row starts when it sums the others.
@@ -42,7 +44,9 @@ class Samples:
     rows: Rows
     usable: np.ndarray
     features: tuple[Hashable, ...]
+    pending: tuple[str, ...]  # the columns that may well become features later
     values: np.ndarray  # (rows, features), NaN where missing
+    keys: np.ndarray | None  # texts, or tuples of them where several columns make the key
     weights: np.ndarray | None
     stamps: np.ndarray | None
     cluster_labels: np.ndarray | None  # texts, None where missing
@@ -91,6 +95,8 @@ class SampleReader:
         self._strict = strict
         self._notify = notify
         self._decimal = DecimalMark(options.decimal, table.delimiter)
+        self._units = Units()
+        self._series = SeriesCheck()
         self._time_is_dates = True if options.time_format else None
         self._has_seen_row = False
         self._has_seen_number = False
@@ -112,7 +118,13 @@ class SampleReader:
             cells = pc.if_else(
                 np.isin(np.arange(len(rows)), list(faults)).repeat(len(rows.names)), None, cells
             )
+        self._has_seen_row |= len(rows.faulty()) < len(rows)
+        cells, other_units = self._units.strip(dataclasses.replace(rows, cells=cells), self.columns.chosen)
+        faults |= {row: Fault(message, is_fatal=True) for row, message in other_units.items()}
         tidy = dataclasses.replace(rows, cells=cells)
+        keys = list(self.columns.keys.values())
+        if (tags := self.columns.tags) and (pooled := self._series.first_pooled(tidy, tags, keys)):
+            faults[pooled[0]] = Fault(pooled[1], is_fatal=True)
         shape = len(rows), len(rows.names)
         present = cells.is_valid().to_numpy(zero_copy_only=False).reshape(shape)
         marked = None if self._decimal.known else holds_mark(cells).reshape(shape)
@@ -122,6 +134,7 @@ class SampleReader:
             stop = start + 1 + self._count_settled(present[start + 1 :], marked, start + 1)
             own = {row - start: fault for row, fault in faults.items() if start <= row < stop}
             samples = self._convert(rows[start:stop], tidy[start:stop], own)
+            self._has_seen_number |= bool(present[start:stop, list(self.columns.features.values())].any())
             fatal = min((row for row, fault in own.items() if fault.is_fatal or self._strict), default=None)
             if fatal != 0:
                 yield samples[:fatal]
@@ -168,8 +181,6 @@ class SampleReader:
             self._has_seen_number |= is_number
             if earlier := self.columns.observe(column, line, texts[column], is_number, is_first):
                 self._report_first_value(column, *earlier)
-        self._has_seen_row |= line not in row.faults
-        self._has_seen_number |= any(texts[column] for column in self.columns.features.values())
         if self.table.names is not None and not self.columns.undecided:
             self.columns.require_features()
         if self._time_is_dates is None and "time" in self.columns.roles:
@@ -199,6 +210,7 @@ class SampleReader:
         """Read rows in which nothing is left to settle, adding to their faults."""
         values = self._numbers(tidy, list(self.columns.features.values()), faults)
         weights, stamps = self._weights(tidy, faults), self._stamps(tidy, faults)
+        keys = self._keys(rows, faults)
         cluster_labels, anomaly_labels = self._labels(tidy, faults)
         usable = ~np.isnan(values).all(axis=1)
         usable[list(faults)] = False
@@ -206,7 +218,9 @@ class SampleReader:
             rows=rows,
             usable=usable,
             features=tuple(self.columns.features),
+            pending=self.columns.pending,
             values=values,
+            keys=keys,
             weights=weights,
             stamps=stamps,
             cluster_labels=cluster_labels,
@@ -243,6 +257,26 @@ class SampleReader:
         if role not in self.columns.roles:
             return np.full(len(rows), np.nan)
         return self._numbers(rows, [self.columns.roles[role]], faults)[:, 0]
+
+    def _keys(self, rows: Rows, faults: dict[int, Fault]) -> np.ndarray | None:
+        """From the cells as they came, because a region may well be called NA."""
+        if self._options.by is None:
+            return None
+        parts = []
+        for name in self._options.by:
+            cells = (
+                rows.select([self.columns.keys[name]])
+                if name in self.columns.keys
+                else pa.nulls(len(rows), pa.string())
+            )
+            parts.append(pc.utf8_trim_whitespace(cells).fill_null("").to_numpy(zero_copy_only=False))
+        is_missing = np.all([part == "" for part in parts], axis=0)
+        _mark_bad(
+            is_missing,
+            f"the key in {listed(map(repr, self._options.by))} is missing. Every row needs one.",
+            faults,
+        )
+        return parts[0] if len(parts) == 1 else np.fromiter(zip(*parts, strict=True), object, len(rows))
 
     def _weights(self, rows: Rows, faults: dict[int, Fault]) -> np.ndarray | None:
         if self._options.weight is None:
@@ -286,6 +320,10 @@ class SampleReader:
     def _not_a_number(self, text: str, column: int) -> str:
         if fitting_marks(text):
             return f"{self._cell(text, column)} has the wrong decimal mark. Fix it, or check --decimal."
+        if split_unit(text)[1]:
+            return (
+                f"{self._cell(text, column)} has a unit, which the column's other numbers lack. {UNIT_CURE}"
+            )
         how = "with --ignore" if self._options.features is None else "of --features"
         cure = f", or leave the column out {how}" if column in self.columns.features.values() else ""
         return f"{self._cell(text, column)} is not a number. Fix it{cure}."

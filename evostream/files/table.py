@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from evostream.files.options import Format
 
@@ -46,6 +47,12 @@ class Rows:
     def columns(self) -> list[pa.Array]:
         return [self.select([column]) for column in range(len(self.names))]
 
+    def texts(self) -> list[str]:
+        """What each row is known by."""
+        if isinstance(self.source, list):
+            return self.source
+        return list(pc.binary_join_element_wise(*self.columns(), ",", null_handling="replace").to_pylist())
+
     def faulty(self) -> list[int]:
         """The positions of the rows that could not be split up."""
         return [row for row, line in enumerate(self.lines) if line in self.faults] if self.faults else []
@@ -66,6 +73,7 @@ class TableStream:
     header: str | None = None  # as it came
     schema: pa.Schema | None = None
     notes: list[str] = field(default_factory=list)  # what the user should know of how it is read
+    is_unverified: bool = False  # whether a checksum at its end may yet show that its rows were damaged
     share_read: Callable[[], float] | None = None  # None where the end is unknown
 
     def place(self, line: int) -> str:

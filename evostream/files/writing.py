@@ -2,30 +2,30 @@
 
 from __future__ import annotations
 
-import gzip
 import json
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from evostream.files.columns import ANSWER_NAMES, CLASH_PREFIX, tidy_name
-from evostream.files.errors import UsageError, quoted, visible
-from evostream.files.fields import join_rows
+from evostream.files.columns import CLASH_PREFIX, tidy_name
+from evostream.files.destination import Destination, Layout, Written
+from evostream.files.errors import UsageError, quoted
+from evostream.files.fields import join_fields, join_rows
 from evostream.files.options import Format
+from evostream.files.parquet import as_stored, python_values
 from evostream.files.reading import FORMAT_OF_SUFFIX, format_suffix
 from evostream.files.records import UNREADABLE
 from evostream.files.samples import Samples
 from evostream.files.table import Rows, TableStream
 
-ANSWERS = pa.schema(zip(ANSWER_NAMES, (pa.int64(), pa.float64(), pa.bool_()), strict=True))
-# Higher levels take several times as long and save a few percent.
-GZIP_LEVEL = 3
+# The columns to add, by name, each with an entry for every usable row. Texts are objects.
+Added = Mapping[str, np.ndarray]
+
 # Parquet keeps an index entry in memory for each row group, so a pipe's single rows are gathered first.
 ROW_GROUP_BYTES = 16 << 20
 ROW_GROUP_BATCHES = 10_000
@@ -36,16 +36,16 @@ MAX_HELD_ROWS = 1000
 _FOREIGN_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods", ".zip", ".bz2", ".xz", ".zst", ".evo")
 
 
-def answer_names(taken: Iterable[str]) -> list[str]:
+def answer_names(answers: Iterable[str], taken: Iterable[str]) -> list[str]:
     """The names of the added columns, kept clear of the user's own.
 
-    >>> answer_names(["cpu", "Score"])
-    ['cluster', 'evostream_score', 'anomaly']
+    >>> answer_names(["cluster", "score"], ["cpu", "Score"])
+    ['cluster', 'evostream_score']
     """
     folded = {name.strip().casefold() for name in taken}
     names = []
-    for name in ANSWERS.names:
-        while name in folded:
+    for name in answers:
+        while name.casefold() in folded:
             name = CLASH_PREFIX + name
         names.append(name)
     return names
@@ -67,71 +67,97 @@ class Writer:
     """Writes each batch through at once, Parquet excepted. A file is created at the first write.
 
     To put several tables in one output, set `table` to each in turn. The first decides the columns.
+    `blank` has the added columns of an output that gets no rows.
     """
 
     _needs_names = True  # before the first row
+    _layout: Layout
 
-    def __init__(self, table: TableStream, target: Path | IO[bytes], stack: ExitStack) -> None:
+    def __init__(self, table: TableStream, destination: Destination, format: Format, blank: Added) -> None:
         self.table = table
-        self._target = target
-        self._stack = stack
-        self._names: tuple[str, ...] | None = None
+        self._destination = destination
+        self._format = format
+        self._blank = blank
+        self._is_open = False
         self._held: list[Rows] = []
 
-    def write(self, samples: Samples, answers: Sequence[np.ndarray]) -> None:
-        if self._needs_names and self._names is None and not samples.rows.names:
-            self._held.append(samples.rows)
+    @property
+    def is_behind(self) -> bool:
+        """Whether a crash now would lose rows that it was given."""
+        return bool(self._held)
+
+    def write(self, samples: Samples, answers: Added) -> None:
+        rows = as_stored(samples.rows)
+        if self._needs_names and not (self._is_open or self._destination.earlier or rows.names):
+            self._held.append(rows)
             if sum(map(len, self._held)) > MAX_HELD_ROWS:
                 self.finish()
             return
-        self._open(samples.rows.names, samples.decimal)
-        positions = pa.array(np.cumsum(samples.usable) - 1, mask=~samples.usable)
-        columns = [
-            pa.array(values, kind).take(positions)
-            for values, kind in zip(answers, ANSWERS.types, strict=True)
-        ]
-        self._write(samples.rows, columns)
-        self._stream.flush()
+        self._open(rows.names, samples.decimal, answers)
+        self._write(rows, self._spread(answers, samples.usable))
 
     def finish(self) -> None:
         """Write the header of a table that had no rows, or none with columns."""
-        self._open((UNREADABLE,) if self._held else self.table.names or (), ".")
-        self._stream.flush()
+        names = self.table.schema.names if self.table.schema else self.table.names or ()
+        self._open((UNREADABLE,) if self._held else tuple(names), ".", self._blank)
 
-    def _open(self, names: tuple[str, ...], decimal: str) -> None:
-        if self._names is not None:
+    def written(self) -> Written | None:
+        """Put a file on the disk, and say how far it has got. None for a stream or a device."""
+        if not (self._is_open and self._destination.path and self._destination.path.is_file()):
+            return self._destination.earlier
+        return Written(self._layout, *self._destination.sync())
+
+    def end(self) -> None:
+        """Write what the format has last. After this, `is_behind` is false."""
+        if self._held:
+            self.finish()
+
+    def close(self) -> None:
+        self._destination.close(is_whole=not self.is_behind)
+
+    def _open(self, names: tuple[str, ...], decimal: str, answers: Added) -> None:
+        if self._is_open:
             return
-        self._names = names
-        if isinstance(self._target, Path):
-            self._stream: IO[bytes] = self._stack.enter_context(self._target.open("wb"))
-            if self._target.suffix.lower() == ".gz":
-                compressed = gzip.GzipFile("", "wb", GZIP_LEVEL, self._stream, mtime=0)
-                self._stream = cast(IO[bytes], self._stack.enter_context(compressed))
+        if earlier := self._destination.earlier:
+            self._layout = earlier.layout
         else:
-            self._stream = self._target
-        self._begin(names, decimal)
+            own = self.table.delimiter if self._format == self.table.format else None
+            delimiter = own or ("\t" if self._format == "tsv" else ",")
+            # A spreadsheet that writes 1,5 would take the point in a score for a thousands mark.
+            self._layout = Layout(self._format, delimiter, decimal == "," != delimiter, names, tuple(answers))
+        self._destination.open()
+        self._is_open = True
+        self._begin(answers)
         for rows in self._held:
-            self._write(rows, [pa.nulls(len(rows), kind) for kind in ANSWERS.types])
+            self._write(rows, self._spread(answers, np.zeros(len(rows), bool)))
+        self._held = []
 
-    def _begin(self, names: tuple[str, ...], decimal: str) -> None:
+    def _spread(self, answers: Added, usable: np.ndarray) -> dict[str, pa.Array]:
+        """The added columns with a cell for every row, which is null where there is no answer."""
+        positions = pa.array(np.cumsum(usable) - 1, mask=~usable)
+        return {
+            name: _as_cells(answers[name]).take(positions) if name in answers else pa.nulls(len(usable))
+            for name in (self._layout.added if self._needs_names else answers)
+        }
+
+    def _begin(self, answers: Added) -> None:
         pass
 
-    def _write(self, rows: Rows, answers: list[pa.Array]) -> None:
+    def _write(self, rows: Rows, answers: dict[str, pa.Array]) -> None:
         raise NotImplementedError
 
     def _write_lines(self, lines: Iterable[str]) -> None:
-        text = "\n".join(lines) + "\n"
-        self._stream.write((visible(text) if self._stream.isatty() else text).encode())
+        self._destination.write_text("\n".join(lines) + "\n")
 
     def _aligned(self, rows: Rows, columns: list[pa.Array]) -> list[pa.Array]:
         """The columns of some rows in the output's order, for a format that cannot add one later."""
         is_keyed = self.table.names is None or not rows.names
         cure = "End the output's name in .jsonl" + ("." if is_keyed else ", or give --output a folder.")
-        if rows.names == self._names and not (is_keyed and rows.faults):
+        if rows.names == self._layout.names and not (is_keyed and rows.faults):
             return columns
         found = dict(zip(_keys(rows.names), zip(rows.names, columns, strict=True), strict=True))
         aligned = [
-            found.pop(key, ("", pa.nulls(len(rows), pa.string())))[1] for key in _keys(self._names or ())
+            found.pop(key, ("", pa.nulls(len(rows), pa.string())))[1] for key in _keys(self._layout.names)
         ]
         for name, _ in found.values():
             place = self.table.place(rows.lines[0])
@@ -145,115 +171,140 @@ class Writer:
 
 
 class DelimitedWriter(Writer):
-    def __init__(
-        self, table: TableStream, target: Path | IO[bytes], stack: ExitStack, delimiter: str
-    ) -> None:
-        super().__init__(table, target, stack)
-        self._delimiter = delimiter
-
-    def _begin(self, names: tuple[str, ...], decimal: str) -> None:
-        # A spreadsheet that writes 1,5 would take the point in a score for a thousands mark.
-        self._has_decimal_commas = decimal == "," != self._delimiter
-        if self.table.delimiter == self._delimiter:
-            header = pa.array([self.table.header], pa.string())
+    def _begin(self, answers: Added) -> None:
+        if self._destination.earlier:
+            return
+        names, delimiter = self._layout.names, self._layout.delimiter
+        if self.table.delimiter == delimiter:
+            header = cast(str, self.table.header)
         else:
-            header = self._joined([pa.array([name]) for name in names] or [pa.array([""])])
-        self._write_rows(header, *answer_names(names))
+            [header] = self._joined([pa.array([name]) for name in names or [""]]).to_pylist()
+        added = _defused(pa.array(answer_names(answers, names)))
+        self._write_lines([header + delimiter + join_fields(added.to_pylist(), delimiter)])
 
-    def _write(self, rows: Rows, answers: list[pa.Array]) -> None:
-        if self.table.delimiter == self._delimiter and rows.names == self._names:
+    def _write(self, rows: Rows, answers: dict[str, pa.Array]) -> None:
+        delimiter = self._layout.delimiter
+        if self.table.delimiter == delimiter and rows.names == self._layout.names:
             texts = pa.array(rows.source, pa.string())
         else:
             texts = self._joined(self._aligned(rows, rows.columns()))
-        cluster, score, anomaly = answers
-        score = score.cast(pa.string())
-        if self._has_decimal_commas:
-            score = pc.replace_substring(score, ".", ",")
-        self._write_rows(texts, cluster.cast(pa.string()), score, anomaly.cast(pa.int8()).cast(pa.string()))
-
-    def _write_rows(self, *parts: pa.Array | str) -> None:
-        lines = pc.binary_join_element_wise(*parts, self._delimiter, null_handling="replace")
+        fields = map(self._fields, answers.values())
+        lines = pc.binary_join_element_wise(texts, *fields, delimiter, null_handling="replace")
         self._write_lines(lines.to_pylist())
+
+    def _fields(self, answers: pa.Array) -> pa.Array:
+        if pa.types.is_string(answers.type):
+            rows = zip(_defused(answers).to_pylist())
+            return pa.array(join_rows(rows, self._layout.delimiter), pa.string())
+        texts = (answers.cast(pa.int8()) if pa.types.is_boolean(answers.type) else answers).cast(pa.string())
+        return pc.replace_substring(texts, ".", ",") if self._layout.has_decimal_commas else texts
 
     def _joined(self, columns: list[pa.Array]) -> pa.Array:
         """The text of each row."""
         if self.table.delimiter is None:
             columns = list(map(_defused, columns))
         rows = zip(*(cells.to_pylist() for cells in columns), strict=True)
-        return pa.array(join_rows(rows, self._delimiter), pa.string())
+        return pa.array(join_rows(rows, self._layout.delimiter), pa.string())
 
 
 class JsonLinesWriter(Writer):
     _needs_names = False
 
-    def _write(self, rows: Rows, answers: list[pa.Array]) -> None:
-        names = answer_names(name.partition(".")[0] for name in rows.names)
-        texts = (column.cast(pa.string()).fill_null("null").to_pylist() for column in answers)
+    def _write(self, rows: Rows, answers: dict[str, pa.Array]) -> None:
+        names = answer_names(answers, (name.partition(".")[0] for name in rows.names))
+        members = (
+            pc.binary_join_element_wise(_as_json(name), _json_texts(cells), ": ")
+            for name, cells in zip(names, answers.values(), strict=True)
+        )
+        added = pc.binary_join_element_wise(*members, ", ").to_pylist()
         self._write_lines(
-            f'{_left_open(text)}"{names[0]}": {cluster}, "{names[1]}": {score}, "{names[2]}": {anomaly}}}'
-            for text, cluster, score, anomaly in zip(self._objects(rows), *texts, strict=True)
+            f"{_left_open(text)}{more}}}" for text, more in zip(self._objects(rows), added, strict=True)
         )
 
     def _objects(self, rows: Rows) -> Sequence[str]:
         if self.table.format == "jsonl":
             return cast(list[str], rows.source)
         if isinstance(rows.source, pa.RecordBatch):
-            values: Iterable[Sequence[Any]] = zip(*map(_json_values, rows.source.columns), strict=True)
+            values: Iterable[Sequence[Any]] = zip(*map(python_values, rows.source.columns), strict=True)
         else:
             values = zip(*(column.to_pylist() for column in rows.columns()), strict=True)
         keys = _distinct(rows.names)
-        return [
-            json.dumps(dict(zip(keys, row, strict=True)), ensure_ascii=False, default=str) for row in values
-        ]
+        return [_as_json(dict(zip(keys, row, strict=True))) for row in values]
 
 
 class ParquetWriter(Writer):
-    def _begin(self, names: tuple[str, ...], decimal: str) -> None:
-        schema = self.table.schema or pa.schema([(name, pa.string()) for name in _distinct(names)])
-        for name, kind in zip(answer_names(names), ANSWERS.types, strict=True):
-            schema = schema.append(pa.field(name, kind))
-        self._file = self._stack.enter_context(pq.ParquetWriter(self._stream, schema))
-        self._group: list[pa.RecordBatch] = []
-        self._group_bytes = 0
-        self._stack.callback(self._end_group)
+    _file: pq.ParquetWriter | None = None
+    _is_ended = False
 
-    def _write(self, rows: Rows, answers: list[pa.Array]) -> None:
+    @property
+    def is_behind(self) -> bool:
+        """No row can be read before the index at the end is written."""
+        return bool(self._held) or (self._is_open and not self._is_ended)
+
+    def written(self) -> Written | None:
+        written = super().written()
+        return Written(self._layout, self._rows) if written and self._is_open else written
+
+    def end(self) -> None:
+        super().end()
+        if self._file is not None:
+            with self._file:
+                self._end_group()
+            self._is_ended = True
+
+    def _begin(self, answers: Added) -> None:
+        self._group: list[pa.RecordBatch] = []
+        self._group_bytes = self._rows = 0
+        if earlier := self._destination.earlier:
+            with self._destination.earlier_parquet() as old:
+                file = pq.ParquetWriter(self._destination.stream, old.schema_arrow)
+                for group in range(old.num_row_groups):
+                    if len(rows := old.read_row_group(group)[: earlier.size - self._rows]):
+                        file.write_table(rows)
+                    self._rows += len(rows)
+        else:
+            names = self._layout.names
+            schema = self.table.schema or pa.schema([(name, pa.string()) for name in _distinct(names)])
+            for name, values in zip(answer_names(answers, names), answers.values(), strict=True):
+                schema = schema.append(pa.field(name, _as_cells(values).type))
+            file = pq.ParquetWriter(self._destination.stream, schema)
+        self._file, self._schema = file, file.schema
+
+    def _write(self, rows: Rows, answers: dict[str, pa.Array]) -> None:
         is_typed = isinstance(rows.source, pa.RecordBatch)
         columns = self._aligned(
             rows, cast(pa.RecordBatch, rows.source).columns if is_typed else rows.columns()
         )
         try:
-            self._group.append(pa.record_batch([*columns, *answers], schema=self._file.schema))
+            self._group.append(pa.record_batch([*columns, *answers.values()], schema=self._schema))
         except pa.ArrowException as error:
             raise UsageError(
                 f"{self.table.name} does not fit the column types of the first file ({error}). "
                 "Give --output a folder."
             ) from None
+        self._rows += len(rows)
         self._group_bytes += self._group[-1].nbytes
         if self._group_bytes >= ROW_GROUP_BYTES or len(self._group) * len(columns) >= ROW_GROUP_BATCHES:
             self._end_group()
 
     def _end_group(self) -> None:
         group, self._group, self._group_bytes = self._group, [], 0
-        if group:
+        if group and self._file is not None:
             self._file.write_table(pa.Table.from_batches(group))
 
 
-@contextmanager
-def open_writer(table: TableStream, target: Path | IO[bytes]) -> Iterator[Writer]:
-    """A writer to a path, in the format that its name asks for, or to an open stream."""
-    path = target if isinstance(target, Path) else None
-    kind = output_format(path, table)
-    with ExitStack() as stack:
-        if kind == "parquet":
-            writer: Writer = ParquetWriter(table, target, stack)
-        elif kind == "jsonl":
-            writer = JsonLinesWriter(table, target, stack)
-        else:
-            own = table.delimiter if kind == table.format else None
-            writer = DelimitedWriter(table, target, stack, own or ("\t" if kind == "tsv" else ","))
-        yield writer
-        writer.finish()
+def make_writer(table: TableStream, destination: Destination, blank: Added) -> Writer:
+    """A writer in the format that the destination's name asks for. `end` it, and then `close` it."""
+    earlier = destination.earlier
+    format = earlier.layout.format if earlier else output_format(destination.path, table)
+    kind = {"parquet": ParquetWriter, "jsonl": JsonLinesWriter}.get(format, DelimitedWriter)
+    return kind(table, destination, format, blank)
+
+
+def _as_cells(values: np.ndarray) -> pa.Array:
+    if values.dtype == object:
+        return pa.array(values, pa.string())
+    return pa.array(values, mask=~np.isfinite(values))
 
 
 def _defused(cells: pa.Array) -> pa.Array:
@@ -274,12 +325,14 @@ def _left_open(json_object: str) -> str:
     return members if members == "{" else members + ", "
 
 
-def _json_values(column: pa.Array) -> list[Any]:
-    if pa.types.is_floating(column.type):  # JSON has no NaN or infinity
-        column = pc.if_else(pc.is_finite(column.cast(pa.float64())), column, None)
-    elif pa.types.is_temporal(column.type):  # Python's dates have no nanoseconds
-        column = column.cast(pa.string())
-    return cast(list[Any], column.to_pylist())
+def _as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _json_texts(cells: pa.Array) -> pa.Array:
+    if pa.types.is_string(cells.type):
+        return pa.array(map(_as_json, cells.to_pylist()), pa.string())
+    return cells.cast(pa.string()).fill_null("null")
 
 
 def _distinct(names: Iterable[str]) -> list[str]:

@@ -94,9 +94,9 @@ def test_merge_refuses(evostream, arguments, status, message):
     }.items():
         save(name, points(3), model)
     Path("notes").write_text("mine")
-    before = {path: path.read_bytes() for path in Path().iterdir()}
+    before = {path: path.read_bytes() for path in Path().glob("[!.]*")}
     assert message in evostream("merge", *arguments.split(), status=status).err
-    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+    assert {path: path.read_bytes() for path in Path().glob("[!.]*")} == before
 
 
 def test_report_writes_a_page_of_a_model(evostream):

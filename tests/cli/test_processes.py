@@ -102,7 +102,7 @@ def test_after_a_kill_in_the_middle_of_a_save_the_run_goes_on_exactly(evostream,
         os.waitpid(process.pid, os.WUNTRACED)
         counts.append(load("m.evo").clusterer.n_samples)
         assert counts[-1] <= Path("first.csv").read_text().count("\n") - 1
-        is_saving = any(Path().glob(".m.evo.*"))
+        is_saving = any(Path().glob(".m.evo.*.tmp"))
     process.kill()
     feeder.join()
     assert process.wait() == -signal.SIGKILL
@@ -115,7 +115,7 @@ def test_after_a_kill_in_the_middle_of_a_save_the_run_goes_on_exactly(evostream,
 
 def test_a_quiet_pipe_does_not_hold_back_a_save():
     saves = []
-    with Checkpoints(lambda: saves.append(changes), interval=0.2) as checkpoints:
+    with Checkpoints(lambda: saves.append(changes), 0.2, lambda: True) as checkpoints:
         for changes in (1, 2):  # noqa: B007
             with checkpoints.change():
                 pass

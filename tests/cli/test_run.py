@@ -120,6 +120,7 @@ def test_strict_stops_at_a_bad_row_and_keeps_what_came_before(evostream):
         ("in.csv --density flat", "density must be"),
         ("in.csv --half-life 3h", "needs a time column"),
         ("in.csv --save-every 0", "--save-every"),
+        ("in.csv --freeze", "needs a model file"),
         ("in.csv -", "cannot be mixed"),
         ("in.csv -o in.csv", "would be overwritten"),
         ("in.csv -o same --model same", "would be overwritten"),
@@ -190,6 +191,17 @@ def test_skip_does_not_count_rows_of_no_weight(evostream):
     held = load("m.evo").clusterer.n_samples
     rest = evostream("run", "in.csv", "--weight", "w", "--model", "m.evo", "--skip", held)
     assert answers(rest.out) == answers(evostream("run", "in.csv", "--weight", "w").out)[60:]
+
+
+def test_freeze_answers_and_leaves_the_model_alone(evostream):
+    evostream("run", "in.csv", "--model", "m.evo")
+    saved, odd = Path("m.evo").read_bytes(), np.tile([25.0, 0.0], (300, 1))
+    found = answers(evostream("run", write_table("odd.csv", odd), "--model", "m.evo", "--freeze").out)
+    assert {score for _, score, _ in found} == {load("m.evo").score_one({"x": 25, "y": 0})}
+    assert Path("m.evo").read_bytes() == saved
+    assert (
+        "Cannot read gone.evo" in evostream("run", "in.csv", "--model", "gone.evo", "--freeze", status=1).err
+    )
 
 
 def test_a_saved_clusterer_stays_one_and_keeps_the_types_of_its_features(evostream):

@@ -1,15 +1,17 @@
 """Reading bytes as a file or a slow pipe would deliver them, with a model whose answers are obvious."""
 
 import io
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from evostream.files.destination import Destination
 from evostream.files.errors import InputError
 from evostream.files.options import TableOptions
 from evostream.files.reading import read_table
 from evostream.files.samples import SampleReader
-from evostream.files.writing import open_writer
+from evostream.files.writing import make_writer
 
 
 class Dribble(io.RawIOBase):
@@ -36,12 +38,24 @@ def pipe(pieces):
 def sums(samples):
     """Each row's score is the sum of its values, and its cluster the number of features so far."""
     score = np.nansum(samples.values[samples.usable], axis=1)
-    return np.full(len(score), len(samples.features)), score, score > 100
+    return {"cluster": np.full(len(score), len(samples.features)), "score": score, "anomaly": score > 100}
+
+
+@contextmanager
+def writing(table, place):
+    blank = {"cluster": np.empty(0, int), "score": np.empty(0), "anomaly": np.empty(0, bool)}
+    with closing(make_writer(table, Destination(place), blank)) as writer:
+        try:
+            yield writer
+            writer.finish()
+        finally:
+            writer.end()
 
 
 @dataclass
 class Reading:
     rows: list = field(default_factory=list)  # a dict for each usable row, and None for the others
+    keys: list = field(default_factory=list)
     stamps: list = field(default_factory=list)
     weights: list = field(default_factory=list)
     faults: list = field(default_factory=list)
@@ -57,14 +71,15 @@ def read(content, *, piece=None, target=None, strict=False, known=(), name="in",
     stream = pipe(data[start : start + step] for start in range(0, len(data), step))
     options, reading, output = TableOptions(**settings), Reading(), io.BytesIO()
     try:
-        with read_table(stream, name, options) as table, open_writer(table, target or output) as writer:
+        with read_table(stream, name, options) as table, writing(table, target or output) as writer:
             reader = SampleReader(table, options, strict=strict, known=known, notify=reading.notes.append)
             for samples in reader:
                 writer.write(samples, sums(samples))
                 for usable, values in zip(samples.usable, samples.values.tolist(), strict=True):
                     row = {key: x for key, x in zip(samples.features, values, strict=True) if x == x}
                     reading.rows.append(row if usable else None)
-                for found, column in ((reading.stamps, samples.stamps), (reading.weights, samples.weights)):
+                for role in ("keys", "stamps", "weights"):
+                    found, column = getattr(reading, role), getattr(samples, role)
                     found += [] if column is None else column[samples.usable].tolist()
                 reading.faults += samples.faults.values()
             reading.left_out = reader.columns.left_out

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pyarrow as pa
-from hypothesis import assume, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
 from evostream.files.numerals import read_number, read_plain_numbers
@@ -27,12 +27,14 @@ CELLS = [
     "NA",
     "x",
     "é",
+    "3 kg",
+    "4 g",
     "inf",
     '"',
     '"a\nb"',
     "2025-01-01",
 ]
-MEMBERS = ['"a": 1', '"a": "x"', '"b": 2.5', '"b": null', '"c": {"d": 3}', '"score": 4', "oops"]
+MEMBERS = ['"a": 1', '"a": "x"', '"b": 2.5', '"b": null', '"c": {"d": 3}', '"score": 4', "oops", ""]
 ENDS = st.sampled_from(["\n", "\r\n", "\n\n"])
 
 
@@ -55,9 +57,11 @@ def messy_logs(draw):
 
 
 @settings(seeded, max_examples=250)
-@given(messy_tables() | messy_logs(), st.integers(1, 20), st.booleans())
-def test_a_pipe_gives_what_a_file_gives_however_it_is_cut(content, piece, strict):
-    assert read(content, piece=piece, strict=strict) == read(content, strict=strict)
+@given(messy_tables() | messy_logs(), st.integers(1, 20), st.booleans(), st.sampled_from([(), ("a",)]))
+@example(b"{oops}\n{}\n", 1, False, ())
+@example(b"a,b,c\nNA,NA,NA\n1,,\n1,2,\n", 1, False, ("a",))
+def test_a_pipe_gives_what_a_file_gives_however_it_is_cut(content, piece, strict, known):
+    assert read(content, piece=piece, strict=strict, known=known) == read(content, strict=strict, known=known)
 
 
 @seeded

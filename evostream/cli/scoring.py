@@ -1,0 +1,128 @@
+"""The answers of `run` and `replay`: each row's cluster, score and alarm."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import evostream
+from evostream.cli.models import Answerer, Batch, batch_of, blaming_settings, require_same
+from evostream.files.config import Config
+from evostream.files.errors import UsageError
+from evostream.files.samples import Samples
+from evostream.files.stamps import STAMP
+from evostream.files.writing import Added
+
+if TYPE_CHECKING:
+    from evostream import MultivariateGaussianAnomaly
+    from evostream.cli.models import Model
+    from evostream.report import RunLog
+
+# A report explains an alarm by the model as it is up to this many rows later, before it has drifted far.
+LOGGED_ROWS = 1000
+# As many reasons as anyone reads. One with a smaller share than this is no reason, unless it is the first.
+MOST_REASONS, LEAST_SHARE = 3, 0.05
+
+
+def new_detector(config: Config) -> MultivariateGaussianAnomaly:
+    if isinstance(config.clusterer.half_life, timedelta) and config.data.time is None:
+        raise UsageError("A half-life with a unit needs a time column. Name one with --time.")
+    try:
+        clusterer = evostream.EvolvingGaussianClusterer(**config.clusterer.given)
+        return evostream.MultivariateGaussianAnomaly(clusterer=clusterer, **config.detector.given)
+    except (TypeError, ValueError, ImportError, RuntimeError) as error:
+        raise UsageError(f"{config.path}: {error}" if config.path else str(error)) from None
+
+
+def resumed_detector(model: Model, path: Path, config: Config, learns: bool) -> MultivariateGaussianAnomaly:
+    """The detector that goes on from a saved model. Settings may repeat its own, but not change them."""
+    require_same(model.clusterer, config.clusterer.given, path)
+    if not isinstance(model, evostream.MultivariateGaussianAnomaly):
+        try:
+            return evostream.MultivariateGaussianAnomaly(model, learn=learns, **config.detector.given)
+        except (TypeError, ValueError) as error:
+            raise UsageError(str(error)) from None
+    if learns and not model.learn:
+        raise UsageError(
+            f"{path} holds a detector with learn=False. Add --freeze, or save and give its clusterer instead."
+        )
+    require_same(model, config.detector.given, path)
+    return model if learns else frozen(model)
+
+
+def frozen(detector: MultivariateGaussianAnomaly) -> MultivariateGaussianAnomaly:
+    """A copy that answers and does not learn."""
+    return detector.clone({"learn": False}, include_attributes=True)
+
+
+def detector_batch(samples: Samples, detector: MultivariateGaussianAnomaly) -> Batch:
+    batch = batch_of(samples, absent_is_zero=detector.clusterer.absent == "zero")
+    is_dated = batch.stamps is not None and batch.stamps.dtype == STAMP
+    if isinstance(detector.clusterer.half_life, timedelta) and detector.learn and not is_dated:
+        raise UsageError(
+            "A half-life with a unit needs dates in the column that --time names. For times that are "
+            "numbers, give --half-life as a number in their unit, or their form with --time-format."
+        )
+    return batch
+
+
+def main_reasons(shares: Mapping[Hashable, float]) -> list[tuple[Hashable, float]]:
+    ranked = sorted(shares.items(), key=lambda item: -item[1])[:MOST_REASONS]
+    return ranked[:1] + [(feature, share) for feature, share in ranked[1:] if share >= LEAST_SHARE]
+
+
+class Scorer(Answerer):
+    """Gives samples to a detector, and its answers to the log of a report.
+
+    With `saves_clusterer`, a saved clusterer stays a clusterer, for the program that made it.
+    """
+
+    def __init__(
+        self,
+        detector: MultivariateGaussianAnomaly,
+        log: RunLog | None = None,
+        *,
+        explains: bool = False,
+        saves_clusterer: bool = False,
+        has_one_input: bool = True,
+    ) -> None:
+        self.detector = detector
+        self.explains = explains
+        self.blank = {"cluster": np.empty(0, np.int64), "score": np.empty(0), "anomaly": np.empty(0, bool)}
+        if explains:
+            self.blank["reasons"] = np.empty(0, object)
+        self._log = log
+        self._saves_clusterer = saves_clusterer
+        self._has_one_input = has_one_input
+        self._rows = 0
+
+    @property
+    def model(self) -> Any:
+        return self.detector.clusterer if self._saves_clusterer else self.detector
+
+    def facts(self, alarms: int) -> dict[str, str]:
+        return {"clusters": f"{len(self.detector.clusterer.clusters):,}", "alarms": f"{alarms:,}"}
+
+    def answer(self, samples: Samples) -> Added:
+        if self._log is None or len(samples) <= LOGGED_ROWS:
+            return self._answer(samples)
+        starts = range(0, len(samples), LOGGED_ROWS)
+        parts = [self._answer(samples[start : start + LOGGED_ROWS]) for start in starts]
+        return {name: np.concatenate([part[name] for part in parts]) for name in self.blank}
+
+    def _answer(self, samples: Samples) -> Added:
+        first, self._rows = self._rows + 1, self._rows + len(samples)
+        if not samples.usable.any():
+            return self.blank
+        batch = detector_batch(samples, self.detector)
+        with blaming_settings(self.n_samples):
+            result = self.detector.process_many(*batch)
+        if self._log is not None:
+            # Line numbers start again in each file, so several files' rows are counted instead.
+            rows = np.asarray(samples.rows.lines if self._has_one_input else range(first, self._rows + 1))
+            self._log.add(self.detector, batch.columns, rows[samples.usable], result)
+        return result._asdict()
