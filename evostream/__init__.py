@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+__version__ = "0.2.0"
+
 if TYPE_CHECKING:
     from evostream.engine.identity import Event as Event
     from evostream.estimators.clusterer import EvolvingGaussianClusterer as EvolvingGaussianClusterer

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from evostream.cli.commands import app
-from evostream.cli.console import complain
 from evostream.files.errors import InputError, UsageError
 
 BAD_INPUT = 1
@@ -17,11 +16,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         app(arguments, prog_name="evostream")
     except UsageError as error:
-        complain(str(error))
-        raise SystemExit(BAD_USAGE) from None
+        _fail(str(error), BAD_USAGE)
     except InputError as error:
-        complain(str(error))
-        raise SystemExit(BAD_INPUT) from None
+        _fail(str(error), BAD_INPUT)
     except OSError as error:  # such as a full disk
-        complain(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
-        raise SystemExit(BAD_INPUT) from None
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error
+        _fail(f"{cause}.", BAD_INPUT)
+
+
+def _fail(message: str, status: int) -> None:
+    from evostream.cli.console import complain  # help need not wait for Rich
+
+    complain(message)
+    raise SystemExit(status) from None

@@ -6,7 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option, Typer
+from typer import Argument, Exit, Option, Typer
+
+import evostream
+from evostream.cli.manual import ManualCommand
 
 # A crash costs at most this much learning, and saving takes a negligible share of the time.
 SAVE_EVERY_SECONDS = 60.0
@@ -14,17 +17,28 @@ SAVE_EVERY_SECONDS = 60.0
 SHOWN_EVENTS = 10
 
 app = Typer(
-    help="Clusters and anomaly scores for a stream of numbers, with nothing to tune.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
-    rich_markup_mode="markdown",
-    context_settings={"help_option_names": ["-h", "--help"]},
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
+command = app.command(cls=ManualCommand)
 
-ReportOption = Annotated[
-    Path | None, Option(metavar="PAGE.html", help="Write a page of pictures and the top anomalies.")
-]
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"evostream {evostream.__version__}")
+        raise Exit
+
+
+@app.callback()
+def _any_command(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Clusters, anomalies and incidents in a stream of readings, with nothing to tune."""
 
 
 def _option(panel: str) -> Callable[..., Any]:
@@ -35,40 +49,67 @@ def _option(panel: str) -> Callable[..., Any]:
 
 
 _column, _layout, _setting, _saving, _parallel = map(
-    _option, ("Columns", "Layout", "Model settings", "Saved model", "Many files at once")
+    _option, ("Columns", "Layout", "Model settings", "Saved model", "Many cores")
 )
 
+# The options that several commands have.
+Sources = Annotated[
+    list[Path] | None,
+    Argument(
+        metavar="FILE...",
+        help="CSV, TSV, JSON Lines or Parquet, gzipped or not; a folder or a glob; - for standard input.",
+    ),
+]
+Report = Annotated[
+    Path | None, Option(metavar="PAGE.html", help="Write a page of what happened, with charts.")
+]
+ConfigFile = Annotated[Path | None, Option(metavar="FILE", help="A TOML config. Options override it.")]
+Strict = Annotated[bool, Option("--strict", help="Stop at the first bad row.")]
+Quiet = Annotated[bool, Option("--quiet", "-q", help="Print only warnings and errors.")]
+Features = Annotated[list[str] | None, _column("A,B", "The features. Default: the numeric columns.")]
+Ignore = Annotated[list[str] | None, _column("A,B", "Columns that are not features.")]
+Time = Annotated[str | None, _column("COLUMN", "Time stamps: numbers or ISO 8601.")]
+TimeFormat = Annotated[str | None, _column("PATTERN", "Other dates, such as '%d/%m/%Y %H:%M'.")]
+Format = Annotated[str | None, _layout("NAME", "csv, tsv, jsonl or parquet.")]
+Encoding = Annotated[str | None, _layout("NAME", "Such as cp1252 or utf-16. Default: UTF-8.")]
+Delimiter = Annotated[str | None, _layout("CHARACTER", "What separates the fields, or tab.")]
+Decimal = Annotated[str | None, _layout("MARK", "The decimal mark: a point or a comma.")]
+HeaderLine = Annotated[int | None, _layout("N", "The header's line, or 0 if there is none.")]
+Names = Annotated[list[str] | None, _layout("A,B", "Column names, for input with no header.")]
+ModelFile = Annotated[Path | None, _saving("FILE", "Go on from this model if it exists, and save to it.")]
+Freeze = Annotated[bool, _saving(None, "Answer from the model, and neither learn nor save.", "--freeze")]
+SaveEvery = Annotated[float, _saving("SECONDS", f"Time between saves. Default: {SAVE_EVERY_SECONDS:g}.")]
+Workers = Annotated[int | None, _parallel("N", "Share the work among N processes.", min=1)]
+Scheduler = Annotated[str | None, _parallel("ADDRESS", "The same, on a running Dask cluster.")]
 
-@app.command()
+
+@command
 def run(
-    sources: Annotated[
-        list[Path] | None,
-        Argument(
-            metavar="FILE",
-            help="CSV, TSV, JSON Lines or Parquet, gzipped or not; a folder or a glob; - for standard input.",
-        ),
-    ] = None,
+    sources: Sources = None,
     output: Annotated[
         str,
-        Option("--output", "-o", metavar="PATH", help="A file, whose suffix sets the format, or a folder."),
+        Option(
+            "--output",
+            "-o",
+            metavar="PATH",
+            help="A file, whose suffix sets the format, or a folder. Default: standard output.",
+        ),
     ] = "-",
-    report: ReportOption = None,
-    config: Annotated[Path | None, Option(metavar="FILE", help="A TOML config. Options override it.")] = None,
-    strict: Annotated[bool, Option("--strict", help="Stop at the first bad row.")] = False,
-    quiet: Annotated[bool, Option("--quiet", "-q", help="Print only warnings and errors.")] = False,
-    features: Annotated[
-        list[str] | None, _column("A,B", "The features. Default: the numeric columns.")
-    ] = None,
-    ignore: Annotated[list[str] | None, _column("A,B", "Columns that are not features.")] = None,
-    time: Annotated[str | None, _column("COLUMN", "Time stamps: numbers or ISO 8601.")] = None,
-    time_format: Annotated[str | None, _column("PATTERN", "Other dates, such as '%d/%m/%Y %H:%M'.")] = None,
+    report: Report = None,
+    config: ConfigFile = None,
+    strict: Strict = False,
+    quiet: Quiet = False,
+    features: Features = None,
+    ignore: Ignore = None,
+    time: Time = None,
+    time_format: TimeFormat = None,
     weight: Annotated[str | None, _column("COLUMN", "How many times each row counts.")] = None,
-    format: Annotated[str | None, _layout("NAME", "csv, tsv, jsonl or parquet.")] = None,
-    encoding: Annotated[str | None, _layout("NAME", "Such as cp1252 or utf-16. Default: UTF-8.")] = None,
-    delimiter: Annotated[str | None, _layout("CHARACTER", "What separates the fields, or tab.")] = None,
-    decimal: Annotated[str | None, _layout("MARK", "The decimal mark: a point or a comma.")] = None,
-    header_line: Annotated[int | None, _layout("N", "The header's line, or 0 if there is none.")] = None,
-    names: Annotated[list[str] | None, _layout("A,B", "Column names, for input with no header.")] = None,
+    format: Format = None,
+    encoding: Encoding = None,
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    header_line: HeaderLine = None,
+    names: Names = None,
     half_life: Annotated[str | None, _setting("SPAN", "auto, none, a number, or such as 12h.")] = None,
     n_clusters: Annotated[int | None, _setting("N", "The number of clusters, if you know it.")] = None,
     max_cells: Annotated[int | None, _setting("N", "How much detail the model keeps.")] = None,
@@ -81,76 +122,84 @@ def run(
     density: Annotated[str | None, _setting("NAME", "mixture, single or independent.")] = None,
     false_alarm_rate: Annotated[float | None, _setting("SHARE", "The share of normal rows to flag.")] = None,
     epsilon: Annotated[float | None, _setting("NUMBER", "Flag rows whose density is below this.")] = None,
-    model: Annotated[
-        Path | None, _saving("FILE", "Go on from this model if it exists, and save to it.")
-    ] = None,
-    freeze: Annotated[
-        bool, _saving(None, "Answer from the model, and neither learn nor save.", "--freeze")
-    ] = False,
+    model: ModelFile = None,
+    freeze: Freeze = False,
     skip: Annotated[int, _saving("N", "Pass over the first N samples, already learned.", min=0)] = 0,
-    save_every: Annotated[float, _saving("SECONDS", "Time between saves.")] = SAVE_EVERY_SECONDS,
-    workers: Annotated[int | None, _parallel("N", "Learn in N processes, in no order.", min=1)] = None,
-    scheduler: Annotated[str | None, _parallel("ADDRESS", "The same, on a running Dask cluster.")] = None,
+    save_every: SaveEvery = SAVE_EVERY_SECONDS,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
-    """Give each row back with its cluster, anomaly score and alarm added.
+    """Give each row back with its cluster, anomaly score and alarm.
 
-    A row is answered first and learned after. For example: `evostream run readings.csv -o scored.csv`
+    A row is answered first and learned after. For example: evostream run readings.csv -o scored.csv
     """
     from evostream.cli.run import run
 
     run(locals())
 
 
-@app.command()
+@command
 def replay(
     config: Annotated[
         Path, Argument(metavar="CONFIG", help="A TOML file that names the data and the models' settings.")
     ],
     as_json: Annotated[bool, Option("--json", help="Print the summary as one JSON object.")] = False,
-    strict: Annotated[bool, Option("--strict", help="Stop at the first bad row.")] = False,
-    report: ReportOption = None,
+    strict: Strict = False,
+    report: Report = None,
 ) -> None:
-    """Stream a data set through the models, answering first and learning after, and report how they did."""
+    """Stream a data set through the models, and report how they did."""
     from evostream.cli.replay import replay
 
     replay(config, as_json, strict, report)
 
 
-@app.command()
+@command
 def inspect(
-    model: Annotated[Path, Argument(metavar="MODEL", help="A saved clusterer or detector.")],
+    model: Annotated[Path, Argument(metavar="MODEL", help="A saved model.")],
     features: Annotated[list[str] | None, Option(metavar="A,B", help="The features to show.")] = None,
-    events: Annotated[int, Option(metavar="N", min=0, help="How many recent events to show.")] = SHOWN_EVENTS,
+    events: Annotated[
+        int, Option(metavar="N", min=0, help=f"How many events to show. Default: {SHOWN_EVENTS}.")
+    ] = SHOWN_EVENTS,
     as_json: Annotated[bool, Option("--json", help="Print everything as one JSON object.")] = False,
 ) -> None:
-    """Show a saved model's clusters, as mean ± standard deviation, and its recent events."""
+    """Show a saved model's clusters and recent events.
+
+    Each cluster is given as mean ± standard deviation.
+    """
     from evostream.cli.inspect import inspect
 
     inspect(model, features, events, as_json)
 
 
-@app.command()
+@command
 def merge(
     models: Annotated[
         list[Path],
-        Argument(metavar="MODEL", help="Two or more saved models: all clusterers or all detectors."),
+        Argument(metavar="MODEL...", help="Two or more saved models: all clusterers or all detectors."),
     ],
-    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Where to save the merged model.")],
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="FILE", help="Where to save the result. Required.")
+    ],
     as_json: Annotated[bool, Option("--json", help="Print the summary as one JSON object.")] = False,
 ) -> None:
-    """Merge saved models into one, and show which of its clusters each of theirs became."""
+    """Merge saved models into one.
+
+    It shows which of its clusters each of theirs became.
+    """
     from evostream.cli.merge import merge
 
     merge(models, output, as_json)
 
 
-@app.command()
+@command
 def report(
-    model: Annotated[Path, Argument(metavar="MODEL", help="A saved clusterer or detector.")],
-    output: Annotated[Path, Option("--output", "-o", metavar="PAGE.html", help="Where to write the page.")],
+    model: Annotated[Path, Argument(metavar="MODEL", help="A saved model.")],
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="PAGE.html", help="Where to write the page. Required.")
+    ],
     title: Annotated[str | None, Option(metavar="TEXT", help="Default: the model's file name.")] = None,
 ) -> None:
-    """Write one self-contained page that shows a saved model's clusters and their history."""
+    """Write one self-contained page about a saved model."""
     from evostream.cli.report import report
 
     report(model, output, title)

@@ -9,6 +9,7 @@ import sys
 import pytest
 import typer
 
+from evostream import __version__
 from evostream.cli import app
 from evostream.files.config import ClustererSection, DataSection, DetectorSection
 from evostream.generators import GENERATORS
@@ -59,3 +60,15 @@ def test_every_option_and_key_is_documented():
     page = (ROOT / "docs/configs.md").read_text("utf-8")
     for section in (DataSection, ClustererSection, DetectorSection, *GENERATORS.values()):
         assert [key for key in section.model_fields if f"`{key}`" not in page] == []
+
+
+def test_help_reads_as_a_manual(evostream):
+    for name in typer.main.get_command(app).commands:
+        assert not re.search(r"[<{]", evostream(name, "--help").out)
+    page = evostream("run", "--help").out
+    assert page.startswith("Usage: evostream run [OPTIONS] FILE...")
+    assert re.search(r"^  -o, --output PATH +A file.*^  --strict +Stop.*^Columns:", page, re.M | re.S)
+
+
+def test_the_version(evostream):
+    assert evostream("--version").out == f"evostream {__version__}\n"

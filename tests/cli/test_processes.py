@@ -162,7 +162,7 @@ def test_an_install_with_nowhere_to_write_says_so(start, tmp_path):
 
 @pytest.mark.parametrize(
     ("arguments", "slow"),
-    [("--help", {"numpy", "numba"}), ("run in.csv -o in.csv", {"numba", "scipy", "river"})],
+    [("run --help", {"numpy", "numba", "rich"}), ("run in.csv -o in.csv", {"numba", "scipy", "river"})],
 )
 def test_help_and_mistakes_do_not_wait_for_slow_imports(start, arguments, slow):
     err = start(*arguments.split(), PYTHONPROFILEIMPORTTIME="1").communicate()[1]
