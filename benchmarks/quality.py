@@ -28,7 +28,8 @@ from sklearn.neighbors import NearestNeighbors
 from streams import as_dicts, in_unit_box, labelled_sets, mixture, standardised
 
 from evostream import EvolvingGaussianClusterer, MultivariateGaussianAnomaly
-from evostream.engine import components, metric, regrouping
+from evostream.structure import components, regrouping
+from evostream.summary import metric
 
 DETECTION = "anomaly", "novelty"
 GENERATED = "wide", "needle"

@@ -17,6 +17,7 @@ import psutil
 
 from evostream import EvolvingGaussianClusterer, MultivariateGaussianAnomaly
 from evostream.generators import BLOCK_ROWS, Blobs
+from evostream.packing import leaves
 
 HALF_LIVES = {"auto": "auto", "decay": 20_000, "none": None}
 FEATURES, CLUSTERS = 8, 5
@@ -61,8 +62,8 @@ def faults_in(detector, scores):
         numbers = cluster.weight, cluster.mean[had], cluster.covariance[np.ix_(had, had)]
         if not had.any() or not all(np.isfinite(values).all() for values in numbers):
             yield "a cluster's moments are not finite"
-    for name, values in detector.clusterer._learner.engine.state.arrays().items():
-        if name.startswith(("cell_", "metric_")) and not np.isfinite(values).all():
+    for name, values in leaves(detector.clusterer._learner.engine.state):
+        if name.startswith("summary.") and not np.isfinite(values).all():
             yield f"the model's {name} is not finite"
 
 

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
-    from evostream.engine.identity import Event as Event
+    from evostream.adaptation.identity import Event as Event
     from evostream.estimators.clusterer import EvolvingGaussianClusterer as EvolvingGaussianClusterer
+    from evostream.estimators.clusters import Cluster as Cluster
     from evostream.estimators.detector import MultivariateGaussianAnomaly as MultivariateGaussianAnomaly
     from evostream.estimators.detector import Processed as Processed
-    from evostream.estimators.loading import load as load
     from evostream.estimators.model_file import ModelFileError as ModelFileError
-    from evostream.estimators.summary import Cluster as Cluster
+    from evostream.estimators.model_file import load as load
+    from evostream.estimators.model_file import read_notes as read_notes
     from evostream.estimators.tables import Columns as Columns
     from evostream.gaussian.matrix import overlap_matrix as overlap_matrix
     from evostream.gaussian.merge_pass import merge_overlapping as merge_overlapping
@@ -20,14 +21,15 @@ if TYPE_CHECKING:
 
 # Each name is imported when it is first used, so that `evostream --help` need not wait for Numba.
 _HOMES = {
-    "Cluster": "estimators.summary",
+    "Cluster": "estimators.clusters",
     "Columns": "estimators.tables",
-    "Event": "engine.identity",
+    "Event": "adaptation.identity",
     "EvolvingGaussianClusterer": "estimators.clusterer",
     "ModelFileError": "estimators.model_file",
     "MultivariateGaussianAnomaly": "estimators.detector",
     "Processed": "estimators.detector",
-    "load": "estimators.loading",
+    "load": "estimators.model_file",
+    "read_notes": "estimators.model_file",
     "merge_moments": "gaussian.moments",
     "merge_overlapping": "gaussian.merge_pass",
     "overlap_matrix": "gaussian.matrix",

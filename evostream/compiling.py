@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -20,10 +21,30 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 FAST_MATH = {"reassoc", "contract", "nsz"}
 
 
+_PACKAGE = Path(__file__).parent
+_IMPORT = re.compile(r"^from evostream((?:\.\w+)*) import (\([^)]*\)|.*)", re.MULTILINE)
+
+
 @functools.cache
-def _fingerprint(folder: Path) -> str:
-    sources = b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))
-    return hashlib.sha256(sources).hexdigest()[:12]
+def _imported_by(file: Path) -> list[Path]:
+    found = []
+    for module, names in _IMPORT.findall(file.read_text("utf-8")):
+        home = _PACKAGE.joinpath(*module.split("."))
+        found += (
+            [home / f"{name}.py" for name in re.findall(r"\w+", names)]
+            if home.is_dir()
+            else [home.with_suffix(".py")]
+        )
+    return [path for path in found if path.exists()]
+
+
+@functools.cache
+def _fingerprint(file: Path) -> str:
+    """Of the file and of all that it imports from the package, however indirectly."""
+    files = [file]
+    for each in files:
+        files += [path for path in _imported_by(each) if path not in files]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:12]
 
 
 class _Cache(FunctionCache):
@@ -43,10 +64,7 @@ class _Cache(FunctionCache):
 
 
 def kernel(function: Function) -> Function:
-    """Compile a function with Numba: serial, free of the GIL, and cached on disk where possible.
-
-    A kernel may use kernels and constants from any file of its own folder, and from no other.
-    """
+    """Compile a function with Numba: serial, free of the GIL, and cached on disk where possible."""
     return _cached(_njit(nogil=True), function)
 
 
@@ -83,7 +101,7 @@ def _cached(decorator: Callable[..., Any], function: Function) -> Function:
     # Numba's cache notices a change in the function's own file only, so an upgrade that changed a
     # callee would load stale code. Nor does it tell builds with bounds checks from those without.
     # It names its files after the function, hence the suffix.
-    function.__qualname__ += "_" + _fingerprint(Path(function.__code__.co_filename).parent)
+    function.__qualname__ += "_" + _fingerprint(Path(function.__code__.co_filename))
     function.__qualname__ += "_checked" if numba.config.BOUNDSCHECK else ""
     compiled = decorator(function)
     with suppress(RuntimeError):  # no folder is writable

@@ -153,7 +153,7 @@ def _by_rows(collection: Any) -> da.Array:
 
 def _column_names(clusterer: EvolvingGaussianClusterer, width: int) -> tuple[Hashable, ...]:
     """What the model calls an array's columns, which a blank one would only number."""
-    names = clusterer._learner.read(np.empty((0, width))).names
+    names = tuple(clusterer.as_columns(np.empty((0, width))).names)
     return names if len(names) == width else tuple(range(width))  # the column at time_key is no feature
 
 

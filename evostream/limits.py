@@ -14,3 +14,5 @@ MAX_SCATTER_ENTRIES = 2**27
 MAX_MAGNITUDE = 1e100
 # Weights are squared, and multiplied by squares of values.
 LIGHTEST_WEIGHT, HEAVIEST_WEIGHT = 1e-30, 1e30
+# A model lists only its latest events, so that its size is bounded.
+REMEMBERED_EVENTS = 1000

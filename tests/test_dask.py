@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from evostream import Columns, EvolvingGaussianClusterer, MultivariateGaussianAnomaly
+from tests.estimators.support import knowledge
 
 dask = pytest.importorskip("dask")
 distributed = pytest.importorskip("distributed")
@@ -48,8 +49,7 @@ def pooled(model):
 
 
 def assert_same(first, second):
-    ours, theirs = (model._learner.engine.state.arrays() for model in (first, second))
-    np.testing.assert_equal(ours, theirs)
+    assert knowledge(first) == knowledge(second)
     assert (first.features, first.events) == (second.features, second.events)
 
 

@@ -12,7 +12,7 @@ matplotlib = pytest.importorskip("matplotlib")
 from matplotlib.figure import Figure  # noqa: E402
 
 from evostream import plot  # noqa: E402
-from evostream.engine.engine import REMEMBERED_EVENTS  # noqa: E402
+from evostream.limits import REMEMBERED_EVENTS  # noqa: E402
 from evostream.plot import ellipses, lifelines, timeline  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("error")

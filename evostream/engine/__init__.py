@@ -1,1 +1,1 @@
-"""The learner, on arrays alone. `docs/method.md` describes it; `engine.Engine` is the way in."""
+"""One state for the summary, its structure, adaptation and detection, and the steps that advance it."""

@@ -11,12 +11,14 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
-from evostream.engine import alarms, matrices
-from evostream.engine.cells import Cells
-from evostream.engine.compression import compress
 from evostream.engine.engine import Engine
-from evostream.engine.kernels.state import NONE, State
-from evostream.engine.metric import Metric
+from evostream.engine.state import State, blank_state
+from evostream.engine.upkeep import after_pass
+from evostream.gaussian import matrices
+from evostream.packing import NONE, widened
+from evostream.summary.cells import Cells
+from evostream.summary.compression import compress
+from evostream.summary.metric import Metric, refit
 
 # Finding neighbours is quadratic in the cells, so many sites are merged this many cells at a time.
 CELLS_AT_ONCE = 2048
@@ -28,22 +30,27 @@ def merged(sites: Sequence[Engine], slots: Sequence[np.ndarray], d: int, by_stam
     Feature j of site i is feature `slots[i][j]` of the d. With `by_stamps` the sites' clocks tell the
     same time, and each is first brought up to the latest.
     """
-    engine = Engine(sites[0].settings)
-    engine.add_features(d)
-    state, first = engine.state, sites[0].state
-    state.n_samples = state.passed_at = state.settled_at = sum(site.state.n_samples for site in sites)
-    state.next_id, state.n_clusters = first.next_id, first.n_clusters
-    state.put("cluster_id", first.used("cluster_id"))
-    state.put("cluster_heard", state.n_samples)
-    engine.events.extend(sites[0].events)
-    learned = [(site, slot) for site, slot in zip(sites, slots, strict=True) if site.state.n_cells]
-    if state.half_life < math.inf and learned:
-        state.now = state.epoch = max(s.state.now for s, _ in learned) if by_stamps else state.n_samples
-    for site in sites:
-        state.watched |= site.state.watched
-        state.scores_recent += site.state.scores_settled + site.state.scores_recent
+    settings, n_samples = sites[0].settings, sum(site.state.n_samples for site in sites)
+    learned = [(site, slot) for site, slot in zip(sites, slots, strict=True) if site.state.summary.n_cells]
+    now = 0.0
+    if settings.half_life < math.inf and learned:
+        now = max(site.state.clock.now for site, _ in learned) if by_stamps else n_samples
+    state = _successor(sites, d, n_samples, now)
+    if not learned:
+        return Engine(settings, state, sites[0].events)
+    survey = state.survey
     for site, slot in learned:
-        _add_survey(state, site.state, slot, engine.settings.absent_is_zero)
+        survey = survey.joined(site.state.survey, slot, settings.absent_is_zero)
+    state, metric = state.replace(survey=survey), state.summary.metric
+
+    def reduced(parts: list[Cells]) -> Cells:
+        nonlocal metric
+        cells = Cells.join(parts)
+        while True:
+            metric = refit(cells, survey, n_samples, metric)[0]
+            if cells.size < settings.max_cells:
+                return cells
+            cells = compress(cells, metric)
 
     # As in a binary counter, so that every cell goes through about as many merges as any other.
     levels: list[list[Cells]] = [[]]
@@ -53,31 +60,51 @@ def merged(sites: Sequence[Engine], slots: Sequence[np.ndarray], d: int, by_stam
             level.append(cells)
             if sum(part.size for part in level) < CELLS_AT_ONCE or len(level) == 1:
                 break
-            cells = _reduced(engine, Cells.join(level))
+            cells = reduced(level)
             level.clear()
         else:
             levels.append([cells])
-    if parts := [part for level in levels[::-1] for part in level if part.size]:
-        count = max(2, CELLS_AT_ONCE // state.capacity)
-        while len(parts) > count:
-            parts[-count:] = [_reduced(engine, Cells.join(parts[-count:]))]
-        cells = _reduced(engine, Cells.join(parts))
-        engine.run_pass(cells._replace(cluster=_first_sites_clusters(cells, state, first, slots[0])))
-        alarms.settle(state)
-    return engine
+    parts = [part for level in levels[::-1] for part in level if part.size]
+    count = max(2, CELLS_AT_ONCE // settings.max_cells)
+    while len(parts) > count:
+        parts[-count:] = [reduced(parts[-count:])]
+    cells = reduced(parts)
+    cells = cells._replace(cluster=_first_sites_clusters(cells, metric, sites[0].cells(), slots[0]))
+    return _passed(sites[0], state.replace(summary=state.summary.replace(metric=metric)), cells)
 
 
-def _first_sites_clusters(cells: Cells, state: State, first: State, slots: np.ndarray) -> np.ndarray:
+def _successor(sites: Sequence[Engine], d: int, n_samples: int, now: float) -> State:
+    """A state with no cells yet, which has the first site's ids and all the sites' scores."""
+    settings, first = sites[0].settings, sites[0].state
+    state = blank_state(settings, d, settings.is_diagonal(d))
+    tracks = widened(state.tracks, clusters=first.tracks.size)
+    scores = sum(
+        (site.state.record.settled + site.state.record.recent for site in sites), state.record.recent
+    )
+    return state.replace(
+        clock=state.clock.replace(n_samples=n_samples, now=now, epoch=now),
+        tracks=tracks._replace(id=first.tracks.id, last_seen=tracks.last_seen + n_samples),
+        next_id=first.next_id,
+        schedule=state.schedule.replace(passed_at=n_samples),
+        record=state.record.replace(recent=scores, settled_at=n_samples).settle(n_samples),
+    )
+
+
+def _passed(first: Engine, state: State, cells: Cells) -> Engine:
+    state, events = after_pass(state, cells, first.settings)
+    return Engine(first.settings, copy.deepcopy(state), (*first.events, *events))
+
+
+def _first_sites_clusters(cells: Cells, metric: Metric, first: Cells, slots: np.ndarray) -> np.ndarray:
     """For each cell, the cluster of the first site's cells that went into it, so that those ids live on."""
     clusters = np.full(cells.size, NONE)
-    if first.n_cells:
-        metric = Metric.read(state)
+    if first.size:
         own, pooled = (
             (means - metric.origin[slots]) * metric.sharpness[slots]
-            for means in (first.used("cell_mean"), cells.completed(metric.sharpness).mean[:, slots])
+            for means in (first.mean, cells.completed(metric.sharpness).mean[:, slots])
         )
-        order = first.used("cell_weight").argsort(kind="stable")
-        clusters[cdist(own[order], pooled).argmin(axis=1)] = first.used("cell_cluster")[order]
+        order = first.weight.argsort(kind="stable")
+        clusters[cdist(own[order], pooled).argmin(axis=1)] = first.cluster[order]
     return clusters
 
 
@@ -85,13 +112,13 @@ def _aligned(site: Engine, slots: np.ndarray, state: State, by_stamps: bool) -> 
     """The site's cells in the features, the form and the time of `state`."""
     cells = site.cells()
     if by_stamps:
-        cells = cells.decayed(2 ** ((site.state.now - state.now) / state.half_life))
+        cells = cells.decayed(2 ** ((site.state.clock.now - state.clock.now) / state.clock.half_life))
     cells = cells.select(cells.weight > 0)
     mean, observed, trend = np.zeros((3, cells.size, state.d))
     observed += cells.weight[:, None] * site.settings.absent_is_zero
     mean[:, slots], observed[:, slots], trend[:, slots] = cells.mean, cells.observed, cells.trend
-    scatter = np.zeros((cells.size, state.n_rows, state.d))
-    if state.n_rows == 1:
+    scatter = np.zeros((cells.size, state.length("rows"), state.d))
+    if state.length("rows") == 1:
         scatter[:, 0, slots] = matrices.diagonal(cells.scatter)
     else:
         scatter[:, slots[:, None], slots] = cells.scatter
@@ -108,33 +135,10 @@ def _aligned(site: Engine, slots: np.ndarray, state: State, by_stamps: bool) -> 
     )
 
 
-def _add_survey(state: State, site: State, slots: np.ndarray, absent_is_zero: bool) -> None:
-    votes, lead, mode = np.zeros((3, state.d))
-    if absent_is_zero:
-        votes[:] = lead[:] = site.used("feature_votes").max()
-    for values, name in ((votes, "votes"), (lead, "lead"), (mode, "mode")):
-        values[slots] = site.used("feature_" + name)
-    state.feature_step[slots] = np.minimum(state.feature_step[slots], site.used("feature_step"))
-    margin = state.used("feature_lead") + np.where(mode == state.used("feature_mode"), lead, -lead)
-    state.put("feature_mode", np.where(margin < 0, mode, state.used("feature_mode")))
-    state.put("feature_lead", np.abs(margin))
-    state.used("feature_votes")[:] += votes
-
-
-def _reduced(engine: Engine, cells: Cells) -> Cells:
-    """No more cells than the engine has room for."""
-    while True:
-        metric = engine.fit_metric(cells)[0]
-        metric.write(engine.state)
-        if cells.size < engine.state.capacity:
-            return cells
-        cells = compress(cells, metric)
-
-
 def coarsened(site: Engine, fewest: float) -> Engine:
     """A copy in which every cell, and every feature of it, is worth at least `fewest` samples."""
     fewest *= 1 - 1e-9  # effective counts are ratios, which round
-    cells, metric = site.cells(), Metric.read(site.state)
+    cells, metric = site.cells(), site.state.summary.metric
     cells = cells.select((cells.weight > 0) & ((cells.cluster != NONE) | (cells.samples >= fewest)))
     while (is_small := cells.samples < fewest).any():
         places = metric.places(cells.mean)
@@ -157,24 +161,17 @@ def coarsened(site: Engine, fewest: float) -> Engine:
         scatter=cells.scatter * matrices.outer(shown, shown, cells.rows),
     ).select(shown.any(axis=1))
 
-    engine = Engine(site.settings)
-    engine.add_features(site.state.d)
-    state, source = engine.state, site.state
-    state.watched, state.next_id = source.watched, source.next_id
+    source = site.state
     if not cells.size:
-        return engine
-    state.n_samples, state.n_clusters = source.n_samples, source.n_clusters
-    state.passed_at = state.settled_at = source.n_samples
-    state.now = state.epoch = source.now
-    for name in ("feature_step", "feature_votes", "cluster_id", "cluster_heard"):
-        state.put(name, source.used(name))
+        state = blank_state(site.settings, source.d, site.settings.is_diagonal(source.d))
+        return Engine(site.settings, state.replace(next_id=source.next_id))
+    state = _successor([site], source.d, source.n_samples, source.clock.now)
     # A feature's usual value is some sample's value, so it goes only if enough samples had it.
-    lead = source.used("feature_lead") * 2 ** ((source.epoch - source.now) / source.half_life)
-    is_common = lead * cells.samples.sum() >= fewest * cells.weight.sum()
-    for name in ("feature_mode", "feature_lead"):
-        state.put(name, source.used(name) * is_common)
-    state.scores_recent += source.scores_settled + source.scores_recent
-    engine.events = copy.copy(site.events)
-    engine.run_pass(cells)
-    alarms.settle(state)
-    return engine
+    survey = source.survey.decayed(source.clock.decay())
+    is_common = survey.lead * cells.samples.sum() >= fewest * cells.weight.sum()
+    survey = survey._replace(
+        last=state.survey.last, mode=survey.mode * is_common, lead=survey.lead * is_common
+    )
+    tracks = state.tracks._replace(last_seen=source.tracks.last_seen)
+    cells = cells._replace(component=np.full(cells.size, NONE))
+    return _passed(site, state.replace(survey=survey, tracks=tracks), cells)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import math
 import os
 from collections.abc import Hashable
 from datetime import timedelta
@@ -11,18 +10,16 @@ from typing import Any, Self
 
 from river import base
 
-from evostream.engine import explanation
-from evostream.engine.identity import Event
-from evostream.engine.kernels import calls
-from evostream.engine.kernels.calls import REFUSED
-from evostream.estimators import arguments, model_file, sharing
-from evostream.estimators.clock import UNSTAMPED
+from evostream.adaptation.identity import Event
+from evostream.engine.step import LEARN, PREDICT
+from evostream.estimators import arguments, learner_file, model_file, sharing
+from evostream.estimators.clusters import Cluster, summarise
 from evostream.estimators.features import Sample
-from evostream.estimators.learner import NOT_PLAIN, Learner
+from evostream.estimators.learner import Learner
+from evostream.estimators.model_file import Contents
 from evostream.estimators.notebook import summary_html
-from evostream.estimators.summary import Cluster, summarise
-
-_NO_STAMP = math.nan
+from evostream.estimators.tables import Columns
+from evostream.gaussian.device import missing_for_gpu
 
 
 class EvolvingGaussianClusterer(base.Clusterer):
@@ -113,43 +110,29 @@ class EvolvingGaussianClusterer(base.Clusterer):
 
     def learn_one(self, x: Sample, w: float = 1.0, t: Any = None) -> None:
         """Learn a sample, as `w` repeats of it, at time `t`. None, NaN and absent keys are missing."""
-        learner = self._learner
-        features = learner.features
-        # The usual call is written out here, as each further Python call would add a tenth to its time.
-        if t is None and type(x) is dict and len(x) == features.width and learner.clock == UNSTAMPED:
-            try:
-                packed = features.pack(*features.values(x)) if w == 1.0 else None
-            except NOT_PLAIN:
-                packed = None
-            if packed:
-                outcome = calls.learn_one(learner.engine.state.address, packed, 1.0, _NO_STAMP)
-                if not outcome:
-                    return
-                if outcome != REFUSED:
-                    learner.engine.upkeep()
-                    return
-        learner.learn_one(x, w, t)
+        self._learner.step(x, LEARN, w, t)
 
     def predict_one(self, x: Sample, t: Any = None) -> int:
         """The id of the cluster that fits the sample best, or -1 before any learning."""
-        learner = self._learner
-        label = calls.predict_one(learner.engine.state.address, learner.pack(x))
-        if label == REFUSED:
-            learner.row(x)  # raises, and names the feature
-        return label
+        return int(self._learner.step(x, PREDICT))
 
     def predict_proba_one(self, x: Sample, t: Any = None) -> dict[int, float]:
         """The probability of each cluster, by id."""
-        return explanation.probabilities(self._learner.engine.state, self._learner.row(x))
+        return self._learner.probabilities(x)
 
     def learn_many(self, X: Any, w: Any = None, t: Any = None) -> None:
         """`learn_one` for each row of an array or data frame. If any row is refused, none is learned."""
-        self._learner.learn_rows(self._learner.read(X), w, t)
+        self._learner.run(self._learner.read(X), LEARN, w, t)
 
     def predict_many(self, X: Any, t: Any = None) -> Any:
         """`predict_one` for each row: an array for an array, and a series for a data frame."""
-        table = self._learner.read(X)
-        return table.answer("cluster", self._learner.answer_rows(table, predicts=True).cluster)
+        batch = self._learner.read(X)
+        return batch.answer("cluster", self._learner.run(batch, PREDICT)[0].cluster)
+
+    def as_columns(self, X: Any) -> Columns:
+        """A table as this model reads it: named columns of doubles, without the one under `time_key`."""
+        batch = self._learner.read(X)
+        return Columns(batch.names, batch.values)
 
     @property
     def clusterer(self) -> Self:
@@ -212,9 +195,27 @@ class EvolvingGaussianClusterer(base.Clusterer):
         """
         return self._with(sharing.exported(self._learner, arguments.whole_number("min_count", min_count, 1)))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the whole model, atomically, for `evostream.load`. Only a sound model is overwritten."""
-        model_file.write(path, self._learner, self._get_params(), None)
+    def save(self, path: str | os.PathLike[str], notes: dict[str, Any] | None = None) -> None:
+        """Write the whole model, atomically, for `evostream.load`. Only a sound model is overwritten.
+
+        `notes` are anything of your own that JSON holds, for `evostream.read_notes`.
+        """
+        model_file.write(path, self._contents(), notes)
+
+    def _contents(self) -> Contents:
+        header, arrays = learner_file.contents_of(self._learner)
+        return Contents(
+            {"kind": "clusterer", "clusterer": model_file.encoded_all(self._get_params())} | header, arrays
+        )
+
+    @classmethod
+    def _from_contents(cls, contents: Contents) -> Self:
+        given = model_file.decoded_all(contents.header["clusterer"])
+        if given["device"] == "gpu" and missing_for_gpu():
+            given["device"] = "auto"
+        model = cls(**given)
+        learner_file.restore(model._learner, contents)
+        return model
 
     def clone(self, new_params: dict[str, Any] | None = None, include_attributes: bool = False) -> Self:
         """A new model with the same arguments and, with `include_attributes`, all that this has learned."""

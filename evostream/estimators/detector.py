@@ -7,32 +7,24 @@ import math
 import os
 import warnings
 from collections.abc import Hashable
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from river import base
 
-from evostream.engine import alarms, explanation
-from evostream.engine.kernels import calls
-from evostream.engine.kernels.calls import REFUSED
-from evostream.engine.kernels.state import INDEPENDENT, MIXTURE, SINGLE
-from evostream.estimators import arguments, clock, model_file, sharing
+from evostream.detection.record import INDEPENDENT, MIXTURE, SINGLE
+from evostream.engine.engine import Judge, Processed
+from evostream.engine.step import DENSITY_UNIT, LEARN, PREDICT, RECORD, SCORE
+from evostream.estimators import arguments, model_file, sharing
 from evostream.estimators.clusterer import EvolvingGaussianClusterer
 from evostream.estimators.features import Sample
+from evostream.estimators.model_file import Contents
 from evostream.estimators.notebook import summary_html
 
 DENSITIES = {"mixture": MIXTURE, "single": SINGLE, "independent": INDEPENDENT}
 # A detector that only reads warns after this many calls on an empty clusterer. Behind a filter each
 # sample makes several calls before the clusterer gets it.
 EMPTY_CALLS = 100
-
-
-class Processed(NamedTuple):
-    """For each row, the answers from before it was learned."""
-
-    cluster: Any
-    score: Any
-    anomaly: Any
 
 
 class MultivariateGaussianAnomaly(base.AnomalyDetector):
@@ -89,9 +81,11 @@ class MultivariateGaussianAnomaly(base.AnomalyDetector):
         """The detector has no state of its own, so any argument may change at any time."""
         _check_argument(name, value)
         super().__setattr__(name, value)
-        if name in ("clusterer", "density") and hasattr(self, "density"):
-            self._density = DENSITIES[self.density]
-            self.clusterer._learner.engine.watch(self._density)
+        if name in ("density", "false_alarm_rate", "epsilon") and hasattr(self, "density"):
+            log_epsilon = None if self.epsilon is None else math.log(self.epsilon)
+            self._judge = Judge(DENSITIES[self.density], self.false_alarm_rate, log_epsilon)
+            self._scoring = SCORE | self._judge.density * DENSITY_UNIT
+            self._learning = LEARN | RECORD | self._judge.density * DENSITY_UNIT
 
     @property
     def _mutable_attributes(self) -> set[str]:
@@ -100,71 +94,64 @@ class MultivariateGaussianAnomaly(base.AnomalyDetector):
     def learn_one(self, x: Sample, w: float = 1.0, t: Any = None) -> None:
         """Train the clusterer on a sample, unless `learn` is False."""
         if self.learn:
-            self.clusterer.learn_one(x, w, t)
+            self.clusterer._learner.step(x, self._learning, w, t)
         else:
             self._note_calls(1)
 
     def learn_many(self, X: Any, w: Any = None, t: Any = None) -> None:
         """`learn_one` for each row of an array or data frame."""
+        batch = self.clusterer._learner.read(X)
         if self.learn:
-            self.clusterer.learn_many(X, w, t)
+            self.clusterer._learner.run(batch, self._learning, w, t)
         else:
-            self._note_calls(len(self.clusterer._learner.read(X).values))
+            self._note_calls(len(batch.values))
 
     def score_one(self, x: Sample, t: Any = None) -> float:
         """How anomalous the sample is, in [0, 1). It is 0 before any learning."""
-        learner = self.clusterer._learner
-        score = calls.score_one(learner.engine.state.address, learner.pack(x), self._density)
-        if score == REFUSED:
-            learner.row(x)  # raises, and names the feature
-        elif score == 0:
+        score = self.clusterer._learner.step(x, self._scoring)
+        if score == 0:
             self._note_calls(1)
         return score
 
     def score_many(self, X: Any, t: Any = None) -> Any:
         """`score_one` for each row: an array for an array, and a series for a data frame."""
-        learner = self.clusterer._learner
-        table = learner.read(X)
-        self._note_calls(len(table.values))
-        return table.answer("score", learner.answer_rows(table, density=self._density).score)
+        batch = self.clusterer._learner.read(X)
+        self._note_calls(len(batch.values))
+        return batch.answer("score", self.clusterer._learner.run(batch, self._scoring)[0].score)
 
     def is_anomaly(self, x: Sample, t: Any = None) -> bool:
         """Whether the sample earns an alarm, by `epsilon` if there is one and else by `false_alarm_rate`."""
         self._note_calls(1)
-        learner = self.clusterer._learner
-        row = learner.row(x)[None]
-        return bool(learner.engine.run(row, density=self._density, alarm=self._alarm_rule()).anomaly[0])
+        return self.clusterer._learner.is_anomaly(x, self._judge)
 
     def log_density_one(self, x: Sample, t: Any = None) -> float:
         """The natural logarithm of the density at the sample, over the features that it has."""
         self._note_calls(1)
-        learner = self.clusterer._learner
-        return explanation.log_density(learner.engine.state, learner.row(x), self._density)
+        return self.clusterer._learner.log_density(x, self._judge)
 
     def explain_one(self, x: Sample, t: Any = None) -> dict[Hashable, float]:
         """Each feature's share of the sample's anomaly, the largest first. Missing ones are left out."""
         self._note_calls(1)
-        learner = self.clusterer._learner
-        row = learner.row(x)
-        shares = explanation.feature_shares(learner.engine.state, row, self._density).tolist()
-        seen = [
-            (name, shares[slot]) for name, slot in learner.features.slots.items() if row[slot] == row[slot]
-        ]
-        return dict(sorted(seen, key=lambda item: -item[1]))
+        return self.clusterer._learner.reasons(x, self._judge)
 
     def process_many(self, X: Any, w: Any = None, t: Any = None) -> Processed:
         """For each row in turn: its cluster, score and alarm, and then learn it unless `learn` is False."""
-        learner = self.clusterer._learner
-        table = learner.read(X)
-        questions = {"predicts": True, "density": self._density, "alarm": self._alarm_rule()}
-        if self.learn:
-            answers = learner.learn_rows(table, w, t, **questions)
-        else:
-            clock.read_weights(w, len(table.values))
-            clock.read_stamps(t, len(table.values))
-            self._note_calls(len(table.values))
-            answers = learner.answer_rows(table, **questions)
-        return Processed(*map(table.answer, Processed._fields, answers))
+        return self._process(X, w, t, explains=False)[0]
+
+    def explain_many(
+        self, X: Any, w: Any = None, t: Any = None
+    ) -> tuple[Processed, dict[int, dict[Hashable, float]]]:
+        """`process_many`, and for each row with an alarm what `explain_one` said before it was learned."""
+        return self._process(X, w, t, explains=True)
+
+    def _process(
+        self, X: Any, w: Any, t: Any, explains: bool
+    ) -> tuple[Processed, dict[int, dict[Hashable, float]]]:
+        batch = self.clusterer._learner.read(X)
+        self._note_calls(len(batch.values), depth=4)
+        jobs = PREDICT | self._judge.jobs | self._learning * bool(self.learn)
+        answers, reasons = self.clusterer._learner.run(batch, jobs, w, t, self._judge, explains)
+        return Processed(*map(batch.answer, Processed._fields, answers)), reasons
 
     def merge(self, *others: MultivariateGaussianAnomaly) -> Self:
         """A new detector on the merged clusterers, with their alarm calibrations and this one's settings."""
@@ -182,9 +169,20 @@ class MultivariateGaussianAnomaly(base.AnomalyDetector):
         """A detector to share, on `clusterer.export(min_count)`."""
         return self._with(self.clusterer.export(min_count))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the detector and its clusterer, atomically, for `evostream.load`."""
-        model_file.write(path, self.clusterer._learner, self.clusterer._get_params(), self._own_params())
+    def save(self, path: str | os.PathLike[str], notes: dict[str, Any] | None = None) -> None:
+        """Write the detector and its clusterer, atomically, for `evostream.load`, with any `notes`."""
+        model_file.write(path, self._contents(), notes)
+
+    def _contents(self) -> Contents:
+        header, arrays = self.clusterer._contents()
+        return Contents(
+            header | {"kind": "detector", "detector": model_file.encoded_all(self._own_params())}, arrays
+        )
+
+    @classmethod
+    def _from_contents(cls, contents: Contents) -> Self:
+        given = model_file.decoded_all(contents.header["detector"])
+        return cls(EvolvingGaussianClusterer._from_contents(contents), **given)
 
     def clone(self, new_params: dict[str, Any] | None = None, include_attributes: bool = False) -> Self:
         """A new detector on a clone of the clusterer, which keeps its state with `include_attributes`."""
@@ -204,10 +202,7 @@ class MultivariateGaussianAnomaly(base.AnomalyDetector):
         detector.clusterer = clusterer
         return detector
 
-    def _alarm_rule(self) -> alarms.Rule:
-        return alarms.Rule(self.false_alarm_rate, None if self.epsilon is None else math.log(self.epsilon))
-
-    def _note_calls(self, count: int) -> None:
+    def _note_calls(self, count: int, depth: int = 3) -> None:
         if self.learn or self._empty_calls >= EMPTY_CALLS or self.clusterer.n_samples:
             return
         self._empty_calls += count
@@ -216,7 +211,7 @@ class MultivariateGaussianAnomaly(base.AnomalyDetector):
                 "This detector has learn=False, and nobody has trained its clusterer, so every score is 0. "
                 "Train that clusterer, or set learn=True. Cloning a pipeline gives the detector a clusterer "
                 "of its own: use copy.deepcopy to keep the link.",
-                stacklevel=3,
+                stacklevel=depth,
             )
 
     def _repr_html_(self) -> str:

@@ -4,24 +4,30 @@ from __future__ import annotations
 
 import math
 import struct
+import threading
 from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
 
-from evostream.engine.engine import Answers, Engine
-from evostream.engine.kernels import calls
+from evostream.engine import calls
+from evostream.engine.engine import Engine, Judge, Processed
 from evostream.engine.settings import Settings
+from evostream.engine.step import DONE, LEARN, REFUSED, UPKEEP_DUE
 from evostream.estimators import clock
+from evostream.estimators.clock import UNSTAMPED
 from evostream.estimators.features import Features, Sample, numbers_in
-from evostream.estimators.tables import Table, read_table
+from evostream.estimators.tables import Batch, read_batch
 
 # What packing a dict raises if it is not simply numbers under the known keys.
 NOT_PLAIN = (KeyError, struct.error, OverflowError, TypeError, ValueError)
 
 
 class Learner:
-    """Checks all of its input before it changes anything."""
+    """Every sample comes in through here. It is checked before anything changes, and threads take turns.
+
+    `jobs` are the bits of `engine.step`: what to answer, and whose score to record.
+    """
 
     def __init__(self, settings: Settings, half_life: object, time_key: Hashable | None) -> None:
         self.engine = Engine(settings)
@@ -29,72 +35,128 @@ class Learner:
         self.clock: str | None = None
         self.half_life = half_life
         self.time_key = time_key
+        self._has_time_key = time_key is not None
         self.absent = 0.0 if settings.absent_is_zero else math.nan
+        self.lock = threading.RLock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        with self.lock:
+            return self.__dict__ | {"lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in (state | {"lock": threading.RLock()}).items():
+            setattr(self, name, value)
 
     def row(self, x: Sample) -> np.ndarray:
         """A sample to answer for. Keys that were never learned say nothing, and are left out."""
         values = numbers_in(x, self.time_key)
         return self.features.row(values, self.absent if values else math.nan)
 
-    def pack(self, x: Sample) -> bytes:
-        """`row` as bytes, more quickly. It may let infinity through, which the kernels refuse."""
-        features = self.features
-        if type(x) is dict and len(x) == features.width + (self.time_key in x):
-            try:
-                return features.pack(*features.values(x))
-            except NOT_PLAIN:
-                pass
-        return self.row(x).tobytes()
+    def step(self, x: Sample, jobs: int, w: Any = 1.0, t: Any = None) -> float:
+        """Do the jobs for one sample, and return the label or the score if that was one of them."""
+        with self.lock:
+            features = self.features
+            # The usual sample needs no check but the kernel's own, and is packed in C all the way.
+            is_usual = type(x) is dict and len(x) == features.width + self._has_time_key
+            if is_usual and (
+                not jobs & LEARN or (t is None and self.clock == UNSTAMPED and type(w) is float and w == 1.0)
+            ):
+                try:
+                    packed = features.pack(*features.values(x))
+                except NOT_PLAIN:
+                    packed = b""  # which the kernel refuses
+                outcome = calls.one(self.engine.address, packed, jobs, 1.0, math.nan)
+                if outcome == DONE or (outcome != REFUSED and not jobs & LEARN):
+                    return outcome
+                if outcome == UPKEEP_DUE:
+                    self.engine.upkeep()
+                    return DONE
+            if jobs & LEARN:
+                self._learn_checked(x, jobs, w, t)
+                return DONE
+            return calls.one(self.engine.address, self.row(x).tobytes(), jobs, 0.0, 0.0)
 
-    def learn_one(self, x: Sample, w: Any, t: Any) -> None:
+    def _learn_checked(self, x: Sample, jobs: int, w: Any, t: Any) -> None:
         values, weight = numbers_in(x, self.time_key), clock.read_weight(w)
         kind, time = clock.read_stamp(x.get(self.time_key) if t is None and self.time_key is not None else t)
-        if weight == 0 or all(map(math.isnan, values.values())):
-            return
-        self._admit(values, kind)
-        packed = self.features.row(values, self.absent).tobytes()
-        if calls.learn_one(self.engine.state.address, packed, weight, time):
-            self.engine.upkeep()
+        if weight > 0 and not all(map(math.isnan, values.values())):
+            self._admit(values, kind)
+            self.engine.learn(self.features.row(values, self.absent), jobs, weight, time)
 
-    def read(self, X: Any) -> Table:
-        return read_table(X, self.features.names, self.time_key)
+    def is_anomaly(self, x: Sample, judge: Judge) -> bool:
+        with self.lock:
+            self.step(x, judge.jobs)
+            return self.engine.is_alarm(judge)
 
-    def answer_rows(self, table: Table, **questions: Any) -> Answers:
-        absent = self.absent if table.names else math.nan
-        return self.engine.run(self.features.rows(table.names, table.values, absent), **questions)
+    def log_density(self, x: Sample, judge: Judge) -> float:
+        with self.lock:
+            return self.engine.log_density(self.row(x), judge.density)
 
-    def learn_rows(self, table: Table, w: Any, t: Any, **questions: Any) -> Answers:
-        """Answer each row in turn, and then learn it."""
-        n = len(table.values)
-        weights = clock.read_weights(w, n)
-        kind, times = clock.read_stamps(table.stamps if t is None else t, n)
-        if self.absent == 0 or self.clock != kind or not self.features.slots.keys() >= set(table.names):
-            weights = weights * ~np.isnan(table.values).all(axis=1)
-            if not weights.any():
-                return self.answer_rows(table, **questions)
-            # Up to the first row that is learned, the model has not met the table's features.
-            first = int(np.argmax(weights > 0))
-            early = self.answer_rows(table._replace(values=table.values[: first + 1]), **questions)
-            self._admit(table.names, kind)
-        else:
-            early = None
-        rows = self.features.rows(table.names, table.values, self.absent)
-        answers = self.engine.run(rows, weights, times, **questions)
-        if early is not None:
-            for whole, start in zip(answers, early, strict=True):
-                whole[: len(start)] = start
-        return answers
+    def probabilities(self, x: Sample) -> dict[int, float]:
+        with self.lock:
+            return self.engine.probabilities(self.row(x))
+
+    def reasons(self, x: Sample, judge: Judge) -> dict[Hashable, float]:
+        with self.lock:
+            return self._named(self.engine.feature_shares(self.row(x), judge.density))
+
+    def _named(self, shares: np.ndarray) -> dict[Hashable, float]:
+        """The largest first, without the features that the sample lacked."""
+        named = zip(self.features.names, shares[self.features.order].tolist(), strict=True)
+        return dict(
+            sorted(((name, share) for name, share in named if share == share), key=lambda item: -item[1])
+        )
+
+    def read(self, X: Any) -> Batch:
+        return read_batch(X, self.features.names, self.time_key)
+
+    def run(
+        self,
+        batch: Batch,
+        jobs: int,
+        w: Any = None,
+        t: Any = None,
+        judge: Judge | None = None,
+        explains: bool = False,
+    ) -> tuple[Processed, dict[int, dict[Hashable, float]]]:
+        """Do the jobs for each row in turn. With `explains`, also give the reasons for each alarm, by row."""
+        weights = clock.read_weights(w, len(batch.values))
+        kind, times = clock.read_stamps(batch.stamps if t is None and jobs & LEARN else t, len(weights))
+        with self.lock:
+            is_news = self.clock != kind or not self.features.slots.keys() >= set(batch.names)
+            if jobs & LEARN and (is_news or self.absent == 0):
+                weights = weights * ~np.isnan(batch.values).all(axis=1)
+            if not (jobs & LEARN and is_news and weights.any()):
+                return self._run(batch, jobs, judge, explains, weights, times)
+            # Up to the first row that is learned, the model has not met the batch's features.
+            n_early = int(np.argmax(weights > 0)) + 1
+            early, early_reasons = self._run(
+                batch._replace(values=batch.values[:n_early]), jobs & ~LEARN, judge, explains
+            )
+            self._admit(batch.names, kind)
+            answers, reasons = self._run(batch, jobs, judge, explains, weights, times)
+        for whole, start in zip(answers, early, strict=True):
+            whole[: len(start)] = start
+        return answers, early_reasons | {row: shares for row, shares in reasons.items() if row >= n_early}
+
+    def _run(
+        self, batch: Batch, jobs: int, judge: Judge | None, explains: bool, *learned: np.ndarray
+    ) -> tuple[Processed, dict[int, dict[Hashable, float]]]:
+        rows = self.features.rows(batch.names, batch.values, self.absent if batch.names else math.nan)
+        shares: dict[int, np.ndarray] = {}
+        answers = self.engine.run(rows, jobs, judge, *learned, reasons=shares if explains else None)
+        return answers, {row: self._named(values) for row, values in shares.items()}
 
     def _admit(self, keys: Iterable[Hashable], kind: str) -> None:
         clock.require_same_clock(self.clock, kind, self.half_life, self.time_key)
-        features = self.features.extended(keys)
+        engine, features = self.engine, self.features.extended(keys)
         if features is not self.features:
-            require_room(len(features.names), self.engine.settings)
-            self.engine.add_features(len(features.names) - len(self.features.names))
-        self.features, self.clock = features, kind
+            require_few_enough(len(features.names), engine.settings)
+            engine = engine.with_features(len(features.names))
+        self.engine, self.features, self.clock = engine, features, kind
 
 
-def require_room(d: int, settings: Settings) -> None:
+def require_few_enough(d: int, settings: Settings) -> None:
     if d > (most := settings.most_features()):
         cure = (
             "Use covariance='auto' or 'diagonal'" if settings.covariance == "full" else "Select or hash them"

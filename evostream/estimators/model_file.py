@@ -6,6 +6,7 @@ import io
 import json
 import math
 import os
+import pkgutil
 import shutil
 import uuid
 import zipfile
@@ -14,21 +15,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from evostream.engine.identity import Event
-from evostream.engine.restoring import restore_state
-from evostream.estimators.clock import DATES, NUMBERS, UNSTAMPED
-from evostream.estimators.features import Features
-from evostream.estimators.learner import Learner
-
-FORMAT, VERSION = "evostream", 1
+FORMAT, VERSION = "evostream", 2
 HEADER = "model.json"
+# The public class for each kind of model. Each has `_contents()` and `_from_contents(contents)`.
+KINDS = {
+    "clusterer": "evostream:EvolvingGaussianClusterer",
+    "detector": "evostream:MultivariateGaussianAnomaly",
+}
 Pathlike = str | os.PathLike[str]
 # What the libraries, and the checks on a state, raise for a file that is not what its header says.
-_DAMAGE = (
+DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
     EOFError,
@@ -44,33 +44,95 @@ class ModelFileError(ValueError):
     """A file is damaged, is no evostream model, or is from a newer release."""
 
 
-def write(
-    path: Pathlike, learner: Learner, clusterer: dict[str, Any], detector: dict[str, Any] | None
-) -> None:
-    state = learner.engine.state
-    header = {
-        "format": FORMAT,
-        "version": VERSION,
-        "clusterer": {name: _encoded(value) for name, value in clusterer.items()},
-        "detector": detector and {name: _encoded(value) for name, value in detector.items()},
-        "features": [_encoded_key(name) for name in learner.features.names],
-        "slots": learner.features.order.tolist(),
-        "clock": learner.clock,
-        "events": list(learner.engine.events),
-        "numbers": {name: _encoded(value) for name, value in state.numbers().items()},
-    }
+class Contents(NamedTuple):
+    """What a model stores. The header holds only what JSON does, and has the model's `kind`."""
+
+    header: dict[str, Any]
+    arrays: dict[str, np.ndarray]
+
+
+def load(path: Pathlike) -> Any:
+    """Open a model that `save` wrote, in this release or any earlier one.
+
+    Within one release it goes on exactly as the original would have. A model with device="gpu" opens
+    with device="auto" where there is no GPU.
+
+    Parameters
+    ----------
+    path
+        The file. One that is damaged, foreign or from a newer release raises `ModelFileError`.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> from evostream import EvolvingGaussianClusterer
+    >>> model = EvolvingGaussianClusterer()
+    >>> model.learn_one({"celsius": 20.5})
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     model.save(pathlib.Path(folder, "pump.evo"))
+    ...     load(pathlib.Path(folder, "pump.evo")).centers
+    {0: {'celsius': 20.5}}
+
+    """
+    with _opened(path) as (header, archive):
+        # Each is read whole, so that its checksum is tested before NumPy believes the array's own header.
+        arrays = {
+            name.removesuffix(".npy"): np.lib.format.read_array(
+                io.BytesIO(archive.read(name)), allow_pickle=False
+            )
+            for name in archive.namelist()
+            if name != HEADER
+        }
+        if header["version"] == 1:
+            header["kind"] = "clusterer" if header["detector"] is None else "detector"
+        return model_of(Contents(header, arrays))
+
+
+def model_of(contents: Contents) -> Any:
+    return pkgutil.resolve_name(KINDS[contents.header["kind"]])._from_contents(contents)
+
+
+def read_notes(path: Pathlike) -> dict[str, Any] | None:
+    """The notes that were given to `save`, or None.
+
+    Parameters
+    ----------
+    path
+        A model file.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> from evostream import EvolvingGaussianClusterer
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     EvolvingGaussianClusterer().save(pathlib.Path(folder, "pump.evo"), notes={"offset": 120})
+    ...     read_notes(pathlib.Path(folder, "pump.evo"))
+    {'offset': 120}
+
+    """
+    with _opened(path) as (header, _):
+        return header.get("notes")
+
+
+def write(path: Pathlike, contents: Contents, notes: dict[str, Any] | None) -> None:
+    """Replace the file at once, and only a sound one with a sound one."""
+    header = json.dumps(
+        {"format": FORMAT, "version": VERSION, **contents.header, "notes": notes}, allow_nan=False
+    )
     target = Path(path).resolve()
-    _require_replaceable(target)
+    if target.exists() and not (target.is_file() and target.stat().st_size == 0):
+        _require_sound(target, "{error} It was not overwritten: move it, or save to another path.")
     draft = target.with_name(f".{target.name[:100]}.{uuid.uuid4().hex[:8]}.tmp")
     try:
         with draft.open("xb") as file:
             with zipfile.ZipFile(file, "w") as archive:
-                archive.writestr(zipfile.ZipInfo(HEADER), json.dumps(header, allow_nan=False))
-                for name, array in state.arrays().items():
+                archive.writestr(zipfile.ZipInfo(HEADER), header)
+                for name, array in contents.arrays.items():
                     with archive.open(name + ".npy", "w") as member:
                         np.lib.format.write_array(member, np.ascontiguousarray(array), allow_pickle=False)
             file.flush()
             os.fsync(file.fileno())
+        _require_sound(draft, "The model was not saved, since its file would not open again: {error}")
         if target.exists():
             shutil.copymode(target, draft)
         draft.replace(target)
@@ -80,21 +142,15 @@ def write(
         draft.unlink(missing_ok=True)
 
 
-def _require_replaceable(path: Path) -> None:
-    # Only making the model tells whether a file is sound, and the models import this module.
-    from evostream.estimators.loading import load
-
-    if path.exists() and not (path.is_file() and path.stat().st_size == 0):
-        try:
-            load(path)
-        except ModelFileError as error:
-            raise ModelFileError(
-                f"{error} It was not overwritten: move it, or save to another path."
-            ) from None
+def _require_sound(path: Path, message: str) -> None:
+    try:
+        load(path)
+    except ModelFileError as error:
+        raise ModelFileError(message.format(error=error)) from None
 
 
 @contextmanager
-def opened(path: Pathlike) -> Iterator[tuple[dict[str, Any], zipfile.ZipFile]]:
+def _opened(path: Pathlike) -> Iterator[tuple[dict[str, Any], zipfile.ZipFile]]:
     """The header and the archive. Whatever goes wrong in using them is put down to the file."""
     foreign = ModelFileError(f"{os.fspath(path)} is not an evostream model, which save() or --model writes.")
     with open(path, "rb") as file:
@@ -114,56 +170,44 @@ def opened(path: Pathlike) -> Iterator[tuple[dict[str, Any], zipfile.ZipFile]]:
                 yield header, archive
         except ModelFileError:
             raise
-        except (*_DAMAGE, OSError) as error:
+        except (*DAMAGE, OSError) as error:
             damaged = ModelFileError(f"{os.fspath(path)} is damaged ({error}). Restore it from a copy.")
             raise damaged if is_ours else foreign from None
 
 
-def arguments_in(header: dict[str, Any], section: str) -> dict[str, Any]:
-    return {name: _decoded(value) for name, value in header[section].items()}
-
-
-def restore(learner: Learner, header: dict[str, Any], archive: zipfile.ZipFile) -> None:
-    """Give a new learner, made with the header's arguments, all that the saved one had learned."""
-
-    def read_array(name: str) -> np.ndarray:
-        # Read whole, so that the checksum is tested before NumPy believes the array's own header.
-        return np.lib.format.read_array(io.BytesIO(archive.read(name + ".npy")), allow_pickle=False)
-
-    engine, names = learner.engine, tuple(map(_decoded, header["features"]))
-    engine.state = restore_state(arguments_in(header, "numbers"), read_array, engine.settings)
-    if sorted(header["slots"]) != list(range(engine.state.d)) or len(set(names)) != engine.state.d:
-        raise ValueError("its features do not match its arrays")
-    if header["clock"] not in (None, UNSTAMPED, NUMBERS, DATES):
-        raise ValueError("its clock is unknown")
-    learner.features, learner.clock = Features(names, header["slots"]), header["clock"]
-    engine.events.extend(Event(kind, at, tuple(old), tuple(new)) for kind, at, old, new in header["events"])
-
-
-def _is_plain_key(key: Any) -> bool:
-    return all(map(_is_plain_key, key)) if isinstance(key, tuple) else isinstance(key, str | int | np.integer)
-
-
-def _encoded_key(key: Any) -> Any:
-    if not _is_plain_key(key):
-        raise TypeError(
-            f"Feature {key!r} cannot be saved: names must be str, int or tuples of those. "
-            "Rename it, or pickle the model instead."
-        )
-    return list(map(_encoded_key, key)) if isinstance(key, tuple) else _encoded(key)
-
-
-def _encoded(value: Any) -> Any:
+def encoded(value: Any) -> Any:
+    """An argument, a number or a feature's name as JSON holds it."""
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, timedelta):
         return {"microseconds": value // timedelta(microseconds=1)}
     if isinstance(value, float):
         return value if math.isfinite(value) else {"float": str(value)}
-    return value if value is None or isinstance(value, str | int) else _encoded_key(value)
+    return value if value is None or isinstance(value, str | int) else encoded_key(value)
 
 
-def _decoded(value: Any) -> Any:
+def encoded_key(key: Any) -> Any:
+    if not _is_plain_key(key):
+        raise TypeError(
+            f"Feature {key!r} cannot be saved: names must be str, int or tuples of those. "
+            "Rename it, or pickle the model instead."
+        )
+    return list(map(encoded_key, key)) if isinstance(key, tuple) else encoded(key)
+
+
+def _is_plain_key(key: Any) -> bool:
+    return all(map(_is_plain_key, key)) if isinstance(key, tuple) else isinstance(key, str | int | np.integer)
+
+
+def decoded(value: Any) -> Any:
     if isinstance(value, dict):
         return float(value["float"]) if "float" in value else timedelta(microseconds=value["microseconds"])
-    return tuple(map(_decoded, value)) if isinstance(value, list) else value
+    return tuple(map(decoded, value)) if isinstance(value, list) else value
+
+
+def encoded_all(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: encoded(value) for name, value in values.items()}
+
+
+def decoded_all(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: decoded(value) for name, value in values.items()}

@@ -7,8 +7,8 @@ from html import escape
 
 import numpy as np
 
+from evostream.estimators.clusters import Cluster, summarise
 from evostream.estimators.learner import Learner
-from evostream.estimators.summary import Cluster, summarise
 
 SHOWN_CLUSTERS, SHOWN_FEATURES, SHOWN_EVENTS = 20, 8, 5
 

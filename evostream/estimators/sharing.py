@@ -8,10 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from evostream.engine import federation
-from evostream.engine.kernels.state import NONE
+from evostream.engine.step import PREDICT
 from evostream.estimators.clock import UNSTAMPED
 from evostream.estimators.features import Features
-from evostream.estimators.learner import Learner, require_room
+from evostream.estimators.learner import Learner, require_few_enough
+from evostream.packing import NONE
 
 
 def require_same(models: Sequence[object], names: Sequence[str]) -> None:
@@ -29,7 +30,7 @@ def merged(sites: Sequence[Learner]) -> Learner:
     settings = sites[0].engine.settings
     features = Features().extended(name for site in sites for name in site.features.names)
     d = len(features.names)
-    require_room(d, settings)
+    require_few_enough(d, settings)
     if sites[0].time_key is not None and sites[0].time_key in features.slots:
         raise ValueError(
             f"{sites[0].time_key!r} is the first model's time_key, but a feature of another. "
@@ -64,21 +65,17 @@ def _slots_in(whole: Features, part: Features) -> np.ndarray:
 def matches(model: Learner, site: Learner) -> dict[int, int]:
     """For each of the site's clusters, the model's cluster that gets most of its weight."""
     state = site.engine.state
-    if not state.n_cells:
+    if not state.summary.n_cells:
         return {}
-    if model.engine.state.n_cells and model.features.slots.keys().isdisjoint(site.features.names):
+    if model.engine.state.summary.n_cells and model.features.slots.keys().isdisjoint(site.features.names):
         raise ValueError("The two models have no feature in common, so their clusters cannot be matched.")
     cells = site.engine.cells()
     means = np.where(cells.observed > 0, cells.mean, np.nan)[:, site.features.order]
-    labels = model.engine.run(
-        model.features.rows(site.features.names, means, model.absent), predicts=True
-    ).cluster
+    labels = model.engine.run(model.features.rows(site.features.names, means, model.absent), PREDICT).cluster
     ids, columns = np.unique(labels, return_inverse=True)
-    votes, is_clustered = np.zeros((state.n_clusters, len(ids))), cells.cluster != NONE
+    votes, is_clustered = np.zeros((state.tracks.size, len(ids))), cells.cluster != NONE
     np.add.at(votes, (cells.cluster[is_clustered], columns[is_clustered]), cells.weight[is_clustered])
-    return dict(
-        sorted(zip(state.used("cluster_id").tolist(), ids[votes.argmax(axis=1)].tolist(), strict=True))
-    )
+    return dict(sorted(zip(state.tracks.id.tolist(), ids[votes.argmax(axis=1)].tolist(), strict=True)))
 
 
 def exported(site: Learner, min_count: int) -> Learner:

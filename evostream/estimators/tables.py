@@ -20,7 +20,9 @@ class Columns(NamedTuple):
     values: np.ndarray
 
 
-class Table(NamedTuple):
+class Batch(NamedTuple):
+    """A table that has been checked."""
+
     names: tuple[Hashable, ...]
     values: np.ndarray
     stamps: Any  # the column under time_key, or None
@@ -36,7 +38,7 @@ class Table(NamedTuple):
         return series
 
 
-def read_table(X: Any, known: tuple[Hashable, ...], time_key: Hashable | None) -> Table:
+def read_batch(X: Any, known: tuple[Hashable, ...], time_key: Hashable | None) -> Batch:
     """Check a whole table before any of it is used. `known` are the model's features, in order."""
     frame = (
         None if isinstance(X, np.ndarray | Columns) else nw.from_native(X, eager_only=True, pass_through=True)
@@ -48,18 +50,18 @@ def read_table(X: Any, known: tuple[Hashable, ...], time_key: Hashable | None) -
         for index, name in enumerate(names):
             values[:, index] = _series_as_doubles(name, frame.get_column(name))
         stamps = frame.get_column(time_key).to_numpy() if is_stamped else None  # type: ignore[arg-type]
-        table = Table(names, values, stamps, frame)
+        batch = Batch(names, values, stamps, frame)
     else:
-        table = _read_array(X, known, time_key)
-    values = table.values
+        batch = _read_array(X, known, time_key)
+    values = batch.values
     # The sum of squares is a quick way to clear a table. With NaN in it, each value is looked at.
     if (
         not np.vdot(values, values) <= MAX_MAGNITUDE**2
         and (excessive := np.abs(values) > MAX_MAGNITUDE).any()
     ):
         row, column = np.argwhere(excessive)[0]
-        raise too_large(table.names[column], values[row, column], f" in row {row}")
-    return table
+        raise too_large(batch.names[column], values[row, column], f" in row {row}")
+    return batch
 
 
 def unmasked(values: Any) -> np.ndarray:
@@ -72,7 +74,7 @@ def unmasked(values: Any) -> np.ndarray:
     return np.where(np.ma.getmaskarray(values), blank, values.data)
 
 
-def _read_array(X: Any, known: tuple[Hashable, ...], time_key: Hashable | None) -> Table:
+def _read_array(X: Any, known: tuple[Hashable, ...], time_key: Hashable | None) -> Batch:
     given = X.values if isinstance(X, Columns) else X
     if hasattr(given, "toarray"):
         raise TypeError("X is a sparse matrix. Give X.toarray(), a slice of rows at a time if it is large.")
@@ -81,7 +83,7 @@ def _read_array(X: Any, known: tuple[Hashable, ...], time_key: Hashable | None) 
     except ValueError:
         raise ValueError("The rows of X differ in length. Fill the short ones with NaN.") from None
     if array.shape == (0,):
-        return Table(known, np.empty((0, len(known))), None, None)
+        return Batch(known, np.empty((0, len(known))), None, None)
     if array.ndim != 2:
         raise ValueError(
             f"X must be a 2-D array or an eager data frame with a row for each sample, "
@@ -104,7 +106,7 @@ def _read_array(X: Any, known: tuple[Hashable, ...], time_key: Hashable | None) 
     if array.dtype.kind not in "fiub":
         numbers = [[as_number(*entry) for entry in zip(names, row, strict=True)] for row in array]
         array = np.array(numbers, float).reshape(array.shape)
-    return Table(names, array.astype(np.float64, copy=False), stamps, None)
+    return Batch(names, array.astype(np.float64, copy=False), stamps, None)
 
 
 def _positional_names(

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from evostream.compiling import kernel
 from evostream.gaussian.backend import Array, beside, on_gpu, to_host
 from evostream.gaussian.checks import as_arrays, explain_malformed, find_malformed
 from evostream.gaussian.device import gpu_or_cpu, self_check, trial_gaussians
 from evostream.gaussian.gpu import pool_on_gpu
+from evostream.gaussian.pooling import pool
 
 
 class Moments(NamedTuple):
@@ -71,7 +70,7 @@ def merge_groups(
     given = counts, means, scatters
 
     def by_cpu() -> tuple[Array, ...]:
-        pooled = pool(to_host(given[0]), to_host(given[1]), to_host(given[2]), groups, n_groups)
+        pooled = _pool_on_cpu(to_host(given[0]), to_host(given[1]), to_host(given[2]), groups, n_groups)
         return tuple(beside(given[0], part) for part in pooled)
 
     def by_gpu() -> tuple[Array, ...]:
@@ -92,74 +91,10 @@ def _per_gaussian(values: Array, covariances: Array) -> Array:
     return values.reshape((len(values),) + (1,) * (covariances.ndim - 1))
 
 
-def pool(
+def _pool_on_cpu(
     weights: np.ndarray, means: np.ndarray, scatters: np.ndarray, groups: np.ndarray, n_groups: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The weight, mean and scatter of every group at once. Nothing is checked.
-
-    A scatter is the weighted sum of squared deviations, shape (c, d, d) or diagonal (c, d). Members of
-    group -1 are left out, and a group with no weight gets zeros.
-    """
-    d, entries = means.shape[1], math.prod(scatters.shape[1:])
-    total, centre, scatter = np.zeros(n_groups), np.zeros((n_groups, d)), np.zeros((n_groups, entries))
-    _pool(
-        np.ascontiguousarray(weights),
-        np.ascontiguousarray(means),
-        np.ascontiguousarray(scatters).reshape(len(weights), entries),
-        np.ascontiguousarray(groups, np.int64),
-        np.zeros((n_groups + 1, d)),
-        total,
-        centre,
-        scatter,
-    )
-    return total, centre, scatter.reshape((n_groups, *scatters.shape[1:]))
-
-
-@kernel
-def _pool(
-    weights: np.ndarray,
-    means: np.ndarray,
-    scatters: np.ndarray,
-    groups: np.ndarray,
-    shifts: np.ndarray,
-    total: np.ndarray,
-    centre: np.ndarray,
-    scatter: np.ndarray,
-) -> None:
-    """Add the members one at a time by eq. 10. Scatters are flat; the last row of `shifts` is scratch.
-
-    A group's mean is held as a shift from its first member's: far from the origin the mean itself
-    rounds by enough to spoil the deviations from it.
-    """
-    d, gap = means.shape[1], len(total)
-    for member in range(len(groups)):
-        group, weight = groups[member], weights[member]
-        if group < 0 or weight == 0:
-            continue
-        before = total[group]
-        total[group] = before + weight
-        share = weight / total[group]
-        for k in range(d):
-            if before == 0:
-                centre[group, k] = means[member, k]
-            shifts[gap, k] = means[member, k] - centre[group, k]
-        # Loops apart, so that fast-math cannot reorder the two subtractions.
-        for k in range(d):
-            shifts[gap, k] -= shifts[group, k]
-            shifts[group, k] += share * shifts[gap, k]
-        if scatters.shape[1] == d:
-            for k in range(d):
-                scatter[group, k] += scatters[member, k] + before * share * shifts[gap, k] * shifts[gap, k]
-            continue
-        # Scaling both factors alike keeps the result exactly symmetric.
-        root = math.sqrt(before * share)
-        for k in range(d):
-            shifts[gap, k] *= root
-        for row in range(d):
-            along = shifts[gap, row]
-            for column in range(d):
-                at = np.uintp(row * d + column)
-                scatter[group, at] += scatters[member, at] + along * shifts[gap, column]
-    for group in range(len(total)):
-        for k in range(d):
-            centre[group, k] += shifts[group, k]
+) -> tuple[np.ndarray, ...]:
+    """`pool`, for diagonals of shape (c, d)."""
+    rows = scatters[:, None] if scatters.ndim == 2 else scatters
+    total, centre, scatter = pool(weights, means, rows, groups, n_groups)
+    return total, centre, scatter.reshape(n_groups, *scatters.shape[1:])

@@ -61,3 +61,8 @@ def say_empty(ax: Axes, text: str) -> Axes:
     ax.text(0.5, 0.5, text, transform=ax.transAxes, ha="center", va="center", color=MUTED)
     ax.set(xticks=[], yticks=[])
     return ax
+
+
+def absent_value(clusterer: EvolvingGaussianClusterer) -> float:
+    """What the model takes a feature to be that a sample lacks."""
+    return 0.0 if clusterer.absent == "zero" else np.nan

@@ -12,6 +12,7 @@ from matplotlib.patches import Polygon
 
 from evostream.estimators.clusterer import EvolvingGaussianClusterer
 from evostream.estimators.detector import clusterer_of
+from evostream.estimators.tables import Columns
 from evostream.plot import common
 from evostream.plot.common import ALARM, Model, colour_of
 from evostream.plot.views import View, choose_view
@@ -111,16 +112,17 @@ def _samples(
     """The places, clusters and alarms of the rows to draw."""
     if X is None:
         return np.empty((0, len(view.labels))), np.empty(0, int), np.empty(0, bool)
-    learner = clusterer._learner
-    table = learner.read(X)
-    n = len(table.values)
+    names, values = clusterer.as_columns(X)
+    n = len(values)
     is_alarm = np.zeros(n, bool) if anomaly is None else common.one_for_each("anomaly", anomaly, n, bool)
     chosen = np.concatenate([_thinned(np.flatnonzero(is_alarm == flag)) for flag in (False, True)])
-    table = table._replace(values=table.values[chosen])
-    rows = learner.features.rows(table.names, table.values, learner.absent)
-    points = view.points(rows[:, learner.features.order])
+    columns, absent = dict(zip(names, values[chosen].T, strict=True)), common.absent_value(clusterer)
+    rows = np.full((len(chosen), len(clusterer.features)), absent)
+    for at, feature in enumerate(clusterer.features):
+        rows[:, at] = columns.get(feature, absent)
+    points = view.points(rows)
     is_placed = ~np.isnan(points).any(axis=1)
-    labels = learner.answer_rows(table, predicts=True).cluster
+    labels = clusterer.predict_many(Columns(names, values[chosen]))
     return points[is_placed], labels[is_placed], is_alarm[chosen][is_placed]
 
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from evostream.engine.engine import REMEMBERED_EVENTS
-from evostream.engine.identity import Event
+from evostream.adaptation.identity import Event
 from evostream.estimators.detector import clusterer_of
+from evostream.limits import REMEMBERED_EVENTS
 from evostream.plot import common
 from evostream.plot.common import MUTED, Model, colour_of
 from evostream.plot.timeline import count_along

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evostream.estimators.summary import Cluster
+from evostream.estimators.clusters import Cluster
 from evostream.plot.common import short
 
 # Principal axes take d³ steps, so they are found among this many features: those in which the clusters

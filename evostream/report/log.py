@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evostream.estimators.detector import MultivariateGaussianAnomaly, Processed
-from evostream.estimators.tables import Columns, Table
-from evostream.plot.common import one_for_each
+from evostream.estimators.tables import Columns
+from evostream.plot.common import absent_value, one_for_each
 from evostream.plot.timeline import Timeline
 from evostream.plot.views import overall_moments, variances_of
 
@@ -77,7 +77,7 @@ class RunLog:
         """
         if not isinstance(detector, MultivariateGaussianAnomaly):
             raise TypeError(f"A log takes the detector that gave the result, not {type(detector).__name__}.")
-        table = detector.clusterer._learner.read(columns)
+        table = detector.clusterer.as_columns(columns)
         n = len(table.values)
         numbers = one_for_each("rows", rows, n, np.int64)
         result = Processed(
@@ -100,7 +100,7 @@ class RunLog:
             row[columns[names]] = sample
         return Columns(tuple(places), values), np.array([alarm for _, _, alarm in self._recent], bool)
 
-    def _keep_recent(self, table: Table, anomaly: np.ndarray) -> None:
+    def _keep_recent(self, table: Columns, anomaly: np.ndarray) -> None:
         room = min(RECENT_ROWS, RECENT_VALUES // max(len(table.names), 1))
         # A copy, or a view of the last rows would keep the whole batch alive.
         last = zip(table.values[-room:].copy(), anomaly[-room:].tolist(), strict=True)
@@ -109,7 +109,7 @@ class RunLog:
             self._recent.popleft()
 
     def _keep_worst(
-        self, detector: MultivariateGaussianAnomaly, table: Table, numbers: np.ndarray, result: Processed
+        self, detector: MultivariateGaussianAnomaly, table: Columns, numbers: np.ndarray, result: Processed
     ) -> None:
         bar = self.anomalies[-1].score if len(self.anomalies) == TOP_ANOMALIES else -np.inf
         worse = np.flatnonzero(result.anomaly & (result.score > bar))
@@ -145,7 +145,7 @@ def _reasons(
     means: np.ndarray,
     deviations: np.ndarray,
 ) -> list[Reason]:
-    features, absent = detector.clusterer.features, detector.clusterer._learner.absent
+    features, absent = detector.clusterer.features, absent_value(detector.clusterer)
     values = np.array([sample.get(feature, absent) for feature in features])
     # Deviations are capped, or a feature that is wild for every cluster would only choose the widest.
     with np.errstate(all="ignore"):

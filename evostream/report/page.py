@@ -10,8 +10,8 @@ import jinja2
 import numpy as np
 
 from evostream.estimators.clusterer import EvolvingGaussianClusterer
+from evostream.estimators.clusters import Cluster
 from evostream.estimators.detector import clusterer_of
-from evostream.estimators.summary import Cluster
 from evostream.plot.common import Model, colour_of
 from evostream.plot.views import overall_moments, variances_of
 from evostream.report.log import RunLog

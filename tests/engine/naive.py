@@ -12,9 +12,9 @@ def as_matrix(rows):
 
 def components(state):
     """Each one's share of the weight, mean and covariance."""
-    names = ("log_peak", "mean", "whitener")
-    for log_peak, mean, rows in zip(*(state.used("component_" + name) for name in names), strict=True):
-        whitener = as_matrix(rows)
+    density = state.density
+    for k, log_peak in enumerate(density.log_peak):
+        mean, whitener = density.mean_of(k), as_matrix(density.whitener_of(k))
         yield np.exp(log_peak) / np.linalg.det(whitener), mean, np.linalg.inv(whitener.T @ whitener)
 
 
@@ -37,17 +37,17 @@ def log_density(state, x):
 
 
 def label(state, x):
-    best = log_fits(state, x)[: state.n_clustered].argmax()
-    return state.cluster_id[state.component_cluster[best]]
+    best = np.where(state.density.cluster >= 0, log_fits(state, x), -np.inf).argmax()
+    return state.tracks.id[state.density.cluster[best]]
 
 
 def cell_distances(state, x):
-    gaps = x - state.used("cell_mean")
+    gaps = x - state.summary.in_use().mean
     if np.isnan(x).any():
-        whitened = np.nan_to_num(gaps * state.used("metric_sharpness"))
+        whitened = np.nan_to_num(gaps * state.summary.metric.sharpness)
     else:
-        whitened = gaps @ as_matrix(state.used("metric_whitener")).T
-    return (whitened**2).sum(axis=1) + state.used("cell_handicap")
+        whitened = gaps @ as_matrix(state.summary.metric.whitener).T
+    return (whitened**2).sum(axis=1) + state.summary.width_penalty[: len(gaps)]
 
 
 def mean_of_nearest(distances, mass, share):
@@ -62,18 +62,17 @@ def score(state, x, near_mass, close_mass, rarity, cell_width, familiar_doubt):
     """As docs/anomalies.md defines it."""
     unseen = np.isnan(x).sum()
     to_components = distances(state, x) + unseen
-    to_cells = cell_distances(state, x) / state.cell_unit + unseen
+    to_cells = cell_distances(state, x) / state.trust.cell_unit + unseen
     by_components, least = (
-        mean_of_nearest(to_components, state.used("component_mass"), share)
-        for share in (near_mass, close_mass)
+        mean_of_nearest(to_components, state.trust.mass, share) for share in (near_mass, close_mass)
     )
-    broad = np.sqrt(by_components * mean_of_nearest(to_cells, state.used("cell_mass"), near_mass))
-    doubts, owner = state.used("component_doubt"), state.cell_component[to_cells.argmin()]
+    broad = np.sqrt(by_components * mean_of_nearest(to_cells, state.summary.cells.mass, near_mass))
+    doubts, owner = state.trust.doubt, state.summary.cells.component[to_cells.argmin()]
     close = to_cells.min() + cell_width * (len(x) - unseen)
     close = max(close, min(broad, close * (np.inf if owner < 0 else doubts[owner] / familiar_doubt)))
     remoteness = max((broad**2 * close) ** (1 / 3), least - len(x))
     vouched = (to_components + rarity * remoteness / (rarity + remoteness)) * doubts
-    return 1 - (1 + np.log1p(min(remoteness, vouched.min()) / state.score_unit)) ** -2
+    return 1 - (1 + np.log1p(min(remoteness, vouched.min()) / state.summary.gates.opening)) ** -2
 
 
 def moments(rows, weights):

@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from evostream import MultivariateGaussianAnomaly
-from evostream.engine.alarms import WARM_UP
+from evostream.detection.alarms import WARM_UP
 
 CLEAN = {
     "gaussian": lambda rng, shape: rng.normal(size=shape),

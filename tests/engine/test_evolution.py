@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from evostream import EvolvingGaussianClusterer, MultivariateGaussianAnomaly
-from evostream.engine.identity import succeed
+from evostream.adaptation.identity import succeed
 from tests.estimators.support import assert_moments, blobs, clusterer_on
 
 

@@ -10,18 +10,16 @@ from scipy.spatial.distance import cdist
 from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal
 
-from evostream.engine import neighbours
-from evostream.engine.cells import Cells
-from evostream.engine.kernels import fitting, pooling, scoring, tracking
+from evostream.adaptation.tracks import MOVING
+from evostream.detection import reach, scoring
+from evostream.gaussian.pooling import pool
+from evostream.structure import fitting
+from evostream.summary import merge_kernels, neighbours
 from tests.engine import naive
-from tests.estimators.support import blobs, clusterer_on, detector_on
+from tests.estimators.support import blobs, clusterer_on, detector_on, state_of
 
 SEEDS, WIDTHS, FORMS = st.integers(0, 10**6), st.integers(1, 9), st.sampled_from(["full", "diagonal"])
 quickly = settings(max_examples=25)
-
-
-def state_of(model):
-    return getattr(model, "clusterer", model)._learner.engine.state
 
 
 def queries(rows, rng):
@@ -52,7 +50,7 @@ def test_labels_densities_and_scores(seed, d, form):
     detector = detector_on(rows, covariance=form, max_cells=48)
     state = state_of(detector)
     constants = (
-        scoring.NEAR_MASS,
+        reach.NEAR_MASS,
         scoring.CLOSE_MASS,
         scoring.RARITY,
         scoring.CELL_WIDTH,
@@ -79,11 +77,12 @@ def test_a_sample_goes_to_its_nearest_cell_or_opens_one(seed, d, form):
     rows = blobs(400, d, seed=seed)[0]
     model = clusterer_on(rows, half_life=None, covariance=form, max_cells=64, merge_every=100)
     state = state_of(model)
-    for row in queries(rows, rng)[: min(6, state.capacity - state.n_cells - 1)]:
-        before, distances = copy.deepcopy(Cells.read(state)), naive.cell_distances(state, row)
-        is_inside = distances.min() <= state.cell_gate[distances.argmin()] and before.size >= 48
+    for row in queries(rows, rng)[: min(6, state.summary.capacity - state.summary.n_cells - 1)]:
+        before, distances = copy.deepcopy(state.summary.in_use()), naive.cell_distances(state, row)
+        is_inside = distances.min() <= state.summary.cell_gate[distances.argmin()] and before.size >= 48
         model.learn_one(dict(enumerate(row)), w=2.5)
-        after = Cells.read(state)
+        state = state_of(model)
+        after = state.summary.in_use()
         cell = distances.argmin() if is_inside else before.size
         assert after.size == before.size + (not is_inside)
         held = (before.weight[cell], before.mean[cell], before.scatter[cell]) if is_inside else (0, row, 0)
@@ -99,7 +98,7 @@ def test_a_sample_goes_to_its_nearest_cell_or_opens_one(seed, d, form):
 def test_cells_keep_the_exact_moments_of_arrival(seed, d):
     rng = np.random.default_rng(seed)
     rows, w = rng.normal(size=(300, d)), rng.uniform(0.5, 2, 300)
-    total = Cells.read(state_of(clusterer_on(rows, w, half_life=None, max_cells=16))).total()
+    total = state_of(clusterer_on(rows, w, half_life=None, max_cells=16)).summary.in_use().total()
     _, mean, scatter = naive.moments(np.column_stack([np.arange(1, 301), rows]), w)
     np.testing.assert_allclose([total.arrival[0], total.arrival_scatter[0]], [mean[0], scatter[0, 0]])
     np.testing.assert_allclose(total.trend[0], scatter[0, 1:], atol=1e-7)
@@ -109,7 +108,7 @@ def test_cells_keep_the_exact_moments_of_arrival(seed, d):
 def test_copies_count_as_one_value_of_their_joint_weight():
     rows = np.random.default_rng(0).normal(size=(40, 2))
     for stream, w in ((rows, 3), (rows.repeat(3, axis=0), 1), (np.tile(rows, (3, 1)), 1)):
-        np.testing.assert_allclose(Cells.read(state_of(clusterer_on(stream, w))).copies, 3)
+        np.testing.assert_allclose(state_of(clusterer_on(stream, w)).summary.in_use().copies, 3)
 
 
 def test_a_moving_cluster_is_followed_by_an_alpha_beta_filter():
@@ -118,22 +117,22 @@ def test_a_moving_cluster_is_followed_by_an_alpha_beta_filter():
     model = clusterer_on(rows[:-1], merge_every=100)
     state = state_of(model)
     before = copy.deepcopy(state)
-    assert (before.n_clusters, before.cluster_motion[0], before.cluster_heard[0]) == (
+    assert (before.tracks.size, before.tracks.motion[0], before.tracks.last_seen[0]) == (
         1,
-        tracking.MOVING,
+        MOVING,
         1000,
     )
-    expected = before.cluster_centre[0] + before.cluster_velocity[0]
-    residual = 0.1 / before.cluster_sharpness[0]
+    expected = before.tracks.centre[0] + before.tracks.velocity[0]
+    residual = 0.1 / before.tracks.sharpness[0]
     model.learn_one(dict(enumerate(expected + residual)))
     # The gains of a least-squares line through n points.
-    n = state.cluster_memory[0] + 1
+    n = state.tracks.memory[0] + 1
     alpha, beta = 2 * (2 * n - 1) / (n * (n + 1)), 6 / (n * (n + 1))
-    np.testing.assert_allclose(state.cluster_centre[0], expected + alpha * residual)
-    velocity = before.cluster_velocity[0] + beta * residual / before.cluster_interval[0]
-    np.testing.assert_allclose(state.cluster_velocity[0], velocity)
-    shift = state.cluster_centre[0] - before.cluster_centre[0]
-    np.testing.assert_allclose(state.component_mean[0], before.component_mean[0] + shift)
+    np.testing.assert_allclose(state.tracks.centre[0], expected + alpha * residual)
+    velocity = before.tracks.velocity[0] + beta * residual / before.tracks.interval[0]
+    np.testing.assert_allclose(state.tracks.velocity[0], velocity)
+    shift = state.tracks.centre[0] - before.tracks.centre[0]
+    np.testing.assert_allclose(state.density.mean_of(0), before.density.mean_of(0) + shift)
 
 
 @quickly
@@ -153,7 +152,7 @@ def test_the_cheapest_cells_are_merged(seed, wanted):
     weights, places, scatters = random_cells(np.random.default_rng(seed), 12, 2, "full")
     spreads, pairs, leaders = scatters.trace(0, 1, 2), np.stack(np.triu_indices(12, 1)), np.arange(12)
     expected = naive.cheapest_merges(weights, places, spreads, 3.0, wanted)
-    pooling.choose_merges(
+    merge_kernels.choose_merges(
         weights, places, spreads, pairs, 3.0, 12 - wanted, leaders, np.empty(66), np.empty(12)
     )
     assert sorted(np.flatnonzero(leaders == leader).tolist() for leader in set(leaders)) == expected
@@ -163,11 +162,11 @@ def test_the_cheapest_cells_are_merged(seed, wanted):
 @given(SEEDS, st.integers(1, 300))
 def test_the_reach_of_cells(seed, c):
     rng = np.random.default_rng(seed)
-    points, mass, reach = rng.normal(size=(c, 3)), rng.dirichlet(np.ones(c)), np.empty(c)
+    points, mass, found = rng.normal(size=(c, 3)), rng.dirichlet(np.ones(c)), np.empty(c)
     distances = 1 + cdist(points, points) ** 2
-    scoring.reach_of_cells(distances.astype(np.float32), mass.astype(np.float32), reach)
-    expected = [naive.mean_of_nearest(row, mass, scoring.NEAR_MASS) for row in distances]
-    np.testing.assert_allclose(reach, expected, rtol=0.01)
+    reach.reach_of_cells(distances.astype(np.float32), mass.astype(np.float32), found)
+    expected = [naive.mean_of_nearest(row, mass, reach.NEAR_MASS) for row in distances]
+    np.testing.assert_allclose(found, expected, rtol=0.01)
 
 
 @quickly
@@ -193,13 +192,12 @@ def test_a_step_of_em(seed, d, form):
     assert likelihood == pytest.approx(weights @ logsumexp(fits, axis=1), abs=2e-3)
 
     shares = rng.dirichlet(np.ones(k), c)
-    pooled = np.zeros(k), np.zeros((k, d)), np.zeros_like(precisions)
-    fitting.pool_shares(*cells, everyone, shares, *pooled, gap)
+    pooled = pool(weights, places, cells[2].reshape(c, -1, d), everyone, k, shares)
     for part, share in enumerate(shares.T):
         total, mean, between = naive.moments(places, weights * share)
         scatter = flat((between + np.tensordot(share, scatters, 1))[None], form)[0]
         for found, expected in zip(pooled, (total, mean, scatter), strict=True):
-            np.testing.assert_allclose(found[part], expected, atol=1e-9)
+            np.testing.assert_allclose(found[part].ravel(), expected, atol=1e-9)
 
 
 @quickly

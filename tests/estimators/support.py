@@ -3,6 +3,7 @@
 import numpy as np
 
 from evostream import EvolvingGaussianClusterer, MultivariateGaussianAnomaly
+from evostream.packing import leaves
 
 NAMES = ("a", "b", "c")
 
@@ -38,18 +39,19 @@ def detector_on(X, density="mixture", epsilon=None, **arguments):
     return detector
 
 
-def clusterer_of(model):
-    return getattr(model, "clusterer", model)
+def state_of(model):
+    return model.clusterer._learner.engine.state
 
 
 def knowledge(model):
     """All that a model has learned, to the bit, in a form that == compares."""
-    clusterer = clusterer_of(model)
-    learner = clusterer._learner
-    state = learner.engine.state
-    arrays = {name: array.tobytes() for name, array in state.arrays().items()}
-    facts = {"slots": learner.features.slots, "clock": learner.clock, "events": clusterer.events}
-    return state.numbers() | arrays | facts
+    learner = model.clusterer._learner
+    values = {path: np.asarray(value).tobytes() for path, value in leaves(state_of(model))}
+    return values | {
+        "slots": learner.features.slots,
+        "clock": learner.clock,
+        "events": model.clusterer.events,
+    }
 
 
 def weighted_moments(X, w=None):
@@ -61,7 +63,7 @@ def weighted_moments(X, w=None):
 
 def total_moments(model):
     """The same, of a model's clusters and noise together."""
-    model = clusterer_of(model)
+    model = model.clusterer
     parts = [*model.clusters.values(), *filter(None, [model.noise])]
     weight, mean, scatter = weighted_moments(
         np.array([part.mean for part in parts]), np.array([part.weight for part in parts])
@@ -74,7 +76,7 @@ def total_moments(model):
 
 def assert_moments(model, X, w=None, rtol=1e-9):
     (weight, mean, scatter), found = weighted_moments(X, w), total_moments(model)
-    if next(iter(clusterer_of(model).clusters.values())).covariance.ndim == 1:
+    if next(iter(model.clusterer.clusters.values())).covariance.ndim == 1:
         scatter, found = np.diag(scatter), (*found[:2], np.diag(found[2]))
     np.testing.assert_allclose(found[0], weight, rtol=rtol)
     np.testing.assert_allclose(found[1], mean, rtol=rtol, atol=rtol * np.abs(mean).max())

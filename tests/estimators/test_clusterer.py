@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from evostream import EvolvingGaussianClusterer, MultivariateGaussianAnomaly
-from evostream.engine import neighbours
+from evostream.packing import leaves
+from evostream.summary import neighbours
 from tests.estimators.support import (
     assert_moments,
     blobs,
@@ -200,7 +201,7 @@ def test_size_and_upkeep_do_not_grow_with_the_stream(monkeypatch):
     monkeypatch.setattr(engine, "upkeep", lambda: (upkeep(), upkeeps.append(model.n_samples)))
     for seed in range(1, 5):
         model.learn_many(blobs(50_000, seed=seed)[0])
-        sizes.append(sum(array.nbytes for array in engine.state.arrays().values()))
+        sizes.append(sum(np.asarray(value).nbytes for _, value in leaves(engine.state)))
     assert max(sizes) < 1.2 * sizes[0]
     assert 0 < sum(at > 120_000 for at in upkeeps) <= 1.5 * sum(at <= 120_000 for at in upkeeps)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from evostream import EvolvingGaussianClusterer, MultivariateGaussianAnomaly, load
-from tests.estimators.support import blobs, clusterer_of, clusterer_on, detector_on, knowledge
+from tests.estimators.support import blobs, clusterer_on, detector_on, knowledge
 
 X = blobs(800)[0]
 MOVING = X + np.arange(800)[:, None] / 100
@@ -97,4 +97,4 @@ def test_what_shaped_the_state_cannot_change_under_it(change):
 def test_copies_made_together_keep_their_link(duplicate):
     model = clusterer_on(X[:100])
     model, *readers = duplicate([model, *(MultivariateGaussianAnomaly(model, learn=False) for _ in range(2))])
-    assert all(clusterer_of(reader) is model for reader in readers)
+    assert all(reader.clusterer is model for reader in readers)

@@ -2,12 +2,13 @@
 
 import math
 
+import numba
 import numpy as np
 import pandas as pd
 import pytest
+from numba.core import event
 
 from evostream import EvolvingGaussianClusterer, MultivariateGaussianAnomaly
-from evostream.engine.kernels import calls
 from tests.estimators.support import (
     assert_moments,
     blobs,
@@ -81,11 +82,14 @@ def test_a_new_key_adds_a_feature_that_comes_to_count():
 def test_a_new_key_needs_no_compiling():
     model = taught(EvolvingGaussianClusterer(), dicts(X[:300]))
     model.predict_one({})
-    compiled = [len(dispatcher.signatures) for dispatcher in calls._dispatchers]
-    for name in range(20):
-        model.learn_one({name: 1.0})
-        model.predict_one({name: 1.0})
-    assert [len(dispatcher.signatures) for dispatcher in calls._dispatchers] == compiled
+    with event.install_recorder("numba:compiler_lock") as compiling:
+        for name in range(70):
+            model.learn_one({name: 1.0})
+            model.predict_one({name: 1.0})
+    assert compiling.buffer == []
+    with event.install_recorder("numba:compiler_lock") as compiling:
+        numba.njit(lambda: 0)()
+    assert compiling.buffer
 
 
 def test_a_feature_that_a_cluster_never_had_is_nan_and_not_in_its_centre():

@@ -11,17 +11,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.stats import spearmanr
 
-from evostream import EvolvingGaussianClusterer, ModelFileError, MultivariateGaussianAnomaly, load
-from evostream.estimators import loading
-from tests.estimators import make_model_file
+from evostream import EvolvingGaussianClusterer, ModelFileError, MultivariateGaussianAnomaly, load, read_notes
+from evostream.engine import core
+from evostream.estimators import clusterer as clusterer_module
 from tests.estimators.support import (
-    assert_moments,
     blobs,
     clusterer_on,
     detector_on,
     dicts,
     knowledge,
+    state_of,
     taught,
 )
 
@@ -71,14 +72,14 @@ def test_the_file_is_json_and_plain_arrays(path):
         header = json.loads(archive["model.json"])
         assert {archive[name].dtype.kind for name in archive if name != "model.json"} == {"f", "i"}
         assert archive["cell_weight"].sum() == header["numbers"]["n_samples"] == len(X)
-    assert (header["format"], header["version"]) == ("evostream", 1)
+    assert (header["format"], header["version"]) == ("evostream", 2)
 
 
-def test_all_that_the_file_holds_is_documented(path):
+def test_all_that_the_core_holds_is_documented(path):
     page = (Path(__file__).parents[2] / "docs/model-files.md").read_text("utf-8")
     members = members_of(path)
     header = json.loads(members["model.json"])
-    names = {*header, *header["numbers"], *(name.removesuffix(".npy") for name in members)}
+    names = {*header, *header["numbers"], *(name.removesuffix(".npy") for name in members if "/" not in name)}
     assert names - set(re.findall(r"`([\w.]+)`", page)) == set()
 
 
@@ -121,7 +122,7 @@ def test_the_clock_is_kept(tmp_path):
 
 
 def test_a_model_from_a_gpu_opens_without_one(path, monkeypatch):
-    monkeypatch.setattr(loading, "missing_for_gpu", lambda: "there is no card")
+    monkeypatch.setattr(clusterer_module, "missing_for_gpu", lambda: "there is no card")
     path.write_bytes(with_header(path, clusterer={"device": "gpu"}))
     assert load(path).clusterer.device == "auto"
 
@@ -131,14 +132,15 @@ SPOILED = {
     "another zip": (lambda path: zipped({"data.txt": "1"}), "not an evostream model"),
     "another format": (lambda path: with_header(path, format="keras"), "not an evostream model"),
     "another model.json": (lambda path: zipped({"model.json": '{"layers": []}'}), "not an evostream model"),
-    "newer": (lambda path: with_header(path, version=2), "version 2.*Upgrade"),
+    "newer": (lambda path: with_header(path, version=3), "version 3.*Upgrade"),
     "no version": (lambda path: with_header(path, version=None), "damaged"),
     "cut short": (lambda path: path.read_bytes()[:5000], "damaged"),
-    "an array gone": (lambda path: zipped(dict(list(members_of(path).items())[:-1])), "damaged"),
+    "an array gone": (lambda path: zipped(dict(list(members_of(path).items())[:5])), "damaged"),
     "a short array": (lambda path: with_array(path, "cell_mean", lambda array: array[1:]), "damaged"),
     "a pickled array": (lambda path: with_array(path, "cell_mean", lambda a: a.astype(object)), "damaged"),
     "a wild label": (lambda path: with_array(path, "cell_cluster", lambda array: array + 99), "damaged"),
-    "too many cells": (lambda path: with_header(path, numbers={"n_cells": 99}), "damaged"),
+    "too many cells": (lambda path: with_header(path, clusterer={"max_cells": 4}), "damaged"),
+    "no number": (lambda path: with_array(path, "cell_mean", lambda array: array * np.nan), "damaged"),
     "a feature twice": (lambda path: with_header(path, features=[0, 0, 1]), "damaged"),
     "a bad argument": (lambda path: with_header(path, detector={"density": "other"}), "damaged"),
 }
@@ -156,7 +158,12 @@ def test_a_spoiled_file_is_refused_and_never_overwritten(name, path, saved):
 
 
 def test_no_flipped_bit_gives_a_different_model(path, saved):
-    content, expected, rng, refusals = path.read_bytes(), knowledge(saved), np.random.default_rng(0), 0
+    content, expected, rng, refusals = (
+        path.read_bytes(),
+        core.split(state_of(saved))[0],
+        np.random.default_rng(0),
+        0,
+    )
     # Most of the file is numbers, so the headers of a long array and of the zip file get extra flips.
     long_array, size = content.index(b"scores_settled.npy"), len(content)
     for at in [*rng.integers(size, size=60), *range(long_array, long_array + 90), *range(size - 150, size)]:
@@ -164,7 +171,7 @@ def test_no_flipped_bit_gives_a_different_model(path, saved):
         damaged[at] ^= 1 << int(rng.integers(8))
         path.write_bytes(damaged)
         try:
-            assert knowledge(load(path)) == expected
+            np.testing.assert_equal(core.split(state_of(load(path)))[0], expected)
         except ModelFileError:
             refusals += 1
     assert refusals > 150
@@ -204,16 +211,65 @@ def test_a_wrong_path_is_the_systems_error(tmp_path, saved):
             call(tmp_path / "nowhere" / "model.evo")
 
 
-def test_a_version_1_file_opens_and_answers_as_it_did():
-    detector = load(make_model_file.MODEL)
-    expected = json.loads(make_model_file.ANSWERS.read_text())
-    found = make_model_file.answers_of(detector)
-    assert found.keys() == expected.keys()
-    for name, values in expected.items():
-        np.testing.assert_allclose(found[name], values, rtol=1e-5, err_msg=name)
-    assert detector.clusterer.features == make_model_file.NAMES
-    # What the passes make of more samples may change with the method, but the totals may not.
-    rows, stamps = make_model_file.ROWS, make_model_file.STAMPS
-    detector.learn_many(rows, t=stamps)
-    assert detector.clusterer.n_samples == 2 * len(stamps)
-    assert_moments(detector, rows.values, 2 * 2 ** ((stamps - stamps[-1]) / np.timedelta64(1, "D")))
+def without_cache(path):
+    return zipped(
+        {name: content for name, content in members_of(path).items() if not name.startswith("cache/")}
+    )
+
+
+UNUSABLE_CACHES = {
+    "gone": without_cache,
+    "of another release": lambda path: with_header(path, cache={"key": "other"}),
+    "with a number less": lambda path: with_header(path, cache={"numbers": {}}),
+    "with a wild index": lambda path: with_array(path, "cache/density.cluster", lambda array: array + 99),
+}
+
+
+@pytest.mark.parametrize(
+    "arguments", [{}, {"half_life": 300}, {"n_clusters": 2}, {"covariance": "diagonal"}], ids=repr
+)
+@pytest.mark.parametrize("name", UNUSABLE_CACHES)
+def test_a_cache_that_cannot_be_used_is_rebuilt_within_the_clusters(name, arguments, tmp_path):
+    rows, path = blobs(1500)[0], tmp_path / "model.evo"
+    detector = detector_on(rows[:1000], **arguments)
+    detector.save(path)
+    path.write_bytes(UNUSABLE_CACHES[name](path))
+    before, after = detector.clusterer, (loaded := load(path)).clusterer
+    assert knowledge(loaded) != knowledge(detector)
+    assert (after.events, after.n_samples, list(after.clusters)) == (
+        before.events,
+        1000,
+        list(before.clusters),
+    )
+    for id, cluster in before.clusters.items():
+        for found, expected in zip(after.clusters[id], cluster, strict=True):
+            np.testing.assert_allclose(found, expected, rtol=1e-9)
+    assert (after.predict_many(rows) == before.predict_many(rows)).all()
+    assert spearmanr(loaded.score_many(rows), detector.score_many(rows)).statistic > 0.95
+    assert loaded.is_anomaly({0: 10, 1: 10, 2: 10})
+    assert loaded.process_many(rows[1000:]).anomaly.mean() < 0.02
+
+
+def test_a_model_that_has_learned_nothing_opens_without_its_cache(tmp_path):
+    EvolvingGaussianClusterer().save(path := tmp_path / "model.evo")
+    path.write_bytes(without_cache(path))
+    assert knowledge(taught(load(path), dicts(X))) == knowledge(taught(EvolvingGaussianClusterer(), dicts(X)))
+
+
+def test_what_a_later_release_adds_is_no_damage(path, saved):
+    path.write_bytes(with_header(path, numbers={"later": 1}, remark="later"))
+    assert knowledge(load(path)) == knowledge(saved)
+
+
+def test_a_model_whose_file_would_not_open_replaces_nothing(path):
+    before, model = path.read_bytes(), clusterer_on(X)
+    state_of(model).summary.cells.cluster[0] = 99
+    with pytest.raises(ModelFileError, match="was not saved"):
+        model.save(path)
+    assert (path.read_bytes(), os.listdir(path.parent)) == (before, [path.name])
+
+
+def test_notes_are_kept_with_the_model(path, saved):
+    assert read_notes(path) is None
+    saved.save(path, notes={"offset": 7})
+    assert read_notes(path) == {"offset": 7}

@@ -56,7 +56,7 @@ def test_a_merge_or_export_finds_dozens_of_clusters_at_once(side):
 def test_many_sites_fit_in_the_first_ones_cells():
     merged = site(X[:10], max_cells=16).merge(*[site(X, max_cells=256)] * 12)
     assert merged.max_cells == 16
-    assert merged._learner.engine.state.n_cells < 16
+    assert merged._learner.engine.state.summary.n_cells < 16
     assert_moments(merged, np.vstack([X[:10], *[X] * 12]))
 
 

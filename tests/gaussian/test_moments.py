@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from evostream.gaussian import merge_moments
-from evostream.gaussian.moments import pool
+from evostream.gaussian.pooling import pool
 
 from . import naive
 
@@ -58,7 +58,7 @@ def test_pool_merges_each_group_and_zeroes_the_empty(diagonal):
     scatters = (covariances.T * (weights - 1)).T
     groups = np.array([4, 2, 0, -1, 2, 2, 0, 3, 0])
     weights[:2], scatters[:2] = 0, 0
-    pooled = pool(weights, means, scatters, groups, 5)
+    pooled = pool(weights, means, scatters.reshape(9, -1, 5), groups, 5)
     for group in range(5):
         members = (groups == group) & (weights > 0)
         if members.any():
@@ -67,4 +67,4 @@ def test_pool_merges_each_group_and_zeroes_the_empty(diagonal):
         else:
             expected = 0, 0, 0
         for found, wanted in zip(pooled, expected, strict=True):
-            assert_allclose(found[group], wanted, rtol=1e-11)
+            assert_allclose(found[group].squeeze(), wanted, rtol=1e-11)

@@ -1,0 +1,120 @@
+"""What half_life="auto" does at a pass: find the clusters that move, and forget what is out of date."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from evostream.adaptation import following
+from evostream.adaptation.tracks import AT_REST, DISTURBED, MOVING, Tracks
+from evostream.gaussian import matrices
+from evostream.packing import NONE
+from evostream.summary.cells import Cells
+
+# A cluster moves if a feature's regression on arrival has this χ², which chance gives once in 10⁷
+# tests, and explains this share of its variance: half a deviation from the first sample to the last.
+TREND_EVIDENCE, TREND_SHARE = 28.0, 0.02
+# Once it moves, a feature with this χ² is taken to have a velocity too.
+VELOCITY_EVIDENCE = 9.0
+# A moving cluster remembers at least this many samples, and more for each row of its covariance.
+MOVING_SAMPLES, MOVING_SAMPLES_PER_ROW = 200.0, 10.0
+# It is at rest again when its track has held for this many samples, and gone less than that many
+# deviations in them.
+SETTLED_SAMPLES, SETTLED_DRIFT = 2000.0, 0.5
+# Noise is kept for at most this many times as long as the oldest cluster, or it would come to outweigh
+# clusters that forget. In a stationary stream it is never more than twice as old.
+NOISE_AGE = 3.0
+
+# Stands for a cluster whose cells have all been pooled into others. Its square is still above zero.
+EMPTY_WEIGHT = 1e-100
+
+
+def forget(cells: Cells, tracks: Tracks, now: int) -> Cells:
+    """Drop the clusters that have stopped, and shorten the memory of those that move."""
+    if not tracks.size:
+        return cells
+    owner = cells.cluster % (tracks.size + 1)
+    patience = np.maximum(following.LEAST_SILENCE, following.MISSED_SAMPLES * tracks.interval)
+    has_stopped = np.append(now - tracks.last_seen > patience, False)
+    weights, squares, ages = (
+        np.bincount(owner, values, tracks.size + 1) + EMPTY_WEIGHT
+        for values in (cells.weight, cells.squares, cells.weight * (now + 1 - cells.arrival))
+    )
+    least = MOVING_SAMPLES + MOVING_SAMPLES_PER_ROW * cells.rows
+    remembered = np.maximum(least, tracks.memory.min(axis=1))
+    kept = np.ones(tracks.size + 1)
+    moving = np.flatnonzero(tracks.motion == MOVING)
+    kept[moving] = np.minimum(1.0, remembered[moving] * squares[moving] / weights[moving] / weights[moving])
+    ages *= kept / weights
+    if not has_stopped[:-1].all():
+        kept[-1] = min(1.0, NOISE_AGE * ages[:-1][~has_stopped[:-1]].max() / ages[-1])
+    if kept[owner].min() < 1:
+        cells = cells.shortened(kept[owner], now)
+    return cells if has_stopped[owner].all() else cells.select(~has_stopped[owner])
+
+
+def aimed(tracks: Tracks, clusters: Cells, variances: np.ndarray) -> Tracks:
+    """With where the clusters are, how wide, and how often each gets a sample."""
+    # A centre from few samples is itself off, by as much as an average of residuals may be.
+    seen = np.maximum(_distinct(clusters)[:, None] * clusters.observed / clusters.weight[:, None], 1e-9)
+    doubt = np.where(tracks.motion[:, None] == MOVING, 1.0, 1 + 2 * following.WATCH_SAMPLES / seen)
+    return tracks._replace(
+        centre=clusters.mean,
+        interval=np.maximum(clusters.span / clusters.samples, 1.0),
+        sharpness=1 / np.sqrt(variances) / np.sqrt(doubt),
+    )
+
+
+def set_in_motion(cells: Cells, clusters: Cells, tracks: Tracks, now: int) -> tuple[Tracks, Cells | None]:
+    """Start following the clusters that have changed, and stop for those that have settled.
+
+    A cluster that moved unnoticed has left a streak. Its velocity is the slope of its samples on their
+    arrival, and the cells' moments are enough to carry every sample along it to the present. Returns
+    the cells too, if that has changed any.
+    """
+    motion, velocity, memory = tracks.motion.copy(), tracks.velocity.copy(), tracks.memory.copy()
+    samples = _distinct(clusters)[:, None]
+    drift = np.abs(velocity) * tracks.sharpness * tracks.interval[:, None] * SETTLED_SAMPLES
+    has_settled = (motion == MOVING) & ((memory > SETTLED_SAMPLES) & (drift < SETTLED_DRIFT)).all(axis=1)
+
+    tiny = np.finfo(float).tiny
+    slope = clusters.trend / (clusters.arrival_scatter[:, None] + tiny)
+    explained = (slope * clusters.trend / (matrices.diagonal(clusters.scatter) + tiny)).clip(0.0, 0.999)
+    seen = samples * clusters.observed / clusters.weight[:, None]
+    evidence = -np.maximum(seen - 3, 0.0) * np.log1p(-explained)
+    has_trend = ((evidence > TREND_EVIDENCE) & (explained > TREND_SHARE)).any(axis=1)
+    starts = (motion == DISTURBED) | ((motion == AT_REST) & has_trend)
+
+    is_sloped = starts[:, None] & (evidence > VELOCITY_EVIDENCE)
+    slope = np.where(is_sloped, slope, 0.0)
+    motion[has_settled], motion[starts] = AT_REST, MOVING
+    velocity[starts], velocity[has_settled] = slope[starts], 0.0
+    has_changed = is_sloped | (np.abs(tracks.bias) > following.BIAS_BOUND / 2)
+    memory[starts] = np.where(has_changed, 2 * following.LEAST_MEMORY, np.minimum(samples, MOVING_SAMPLES))[
+        starts
+    ]
+    tracks = tracks._replace(motion=motion, velocity=velocity, memory=memory).calmed(starts | has_settled)
+    if not starts.any():
+        return tracks, None
+    return tracks, _carried_forward(
+        cells, np.where(cells.cluster[:, None] == NONE, 0.0, slope[cells.cluster]), now
+    )
+
+
+def _distinct(clusters: Cells) -> np.ndarray:
+    """Copies of a sample are no further evidence of where its cluster is."""
+    return np.clip(clusters.weight / clusters.copies, 1.0, clusters.samples)
+
+
+def _carried_forward(cells: Cells, velocity: np.ndarray, now: float) -> Cells:
+    """The moments of x + velocity × (now − arrival), for every sample x."""
+    velocity = velocity * (cells.observed > 0)
+    trend = cells.trend - velocity * cells.arrival_scatter[:, None]
+    change = matrices.outer(velocity, (cells.trend + trend) / 2, cells.rows)
+    change = 2 * change if cells.rows == 1 else change + change.swapaxes(1, 2)
+    # With missing values the trend is approximate, and the difference might not be a scatter.
+    is_whole = (cells.observed >= cells.weight[:, None] * (1 - 1e-9)).all(axis=1)
+    return cells._replace(
+        mean=cells.mean + velocity * (now - cells.arrival)[:, None],
+        trend=np.where(is_whole[:, None], trend, 0.0),
+        scatter=cells.scatter - change * is_whole[:, None, None],
+    )

@@ -1,0 +1,79 @@
+"""When the next pass is due. It goes by sample counts alone, so one stream always gives one model."""
+
+from __future__ import annotations
+
+from evostream.compiling import inlined
+from evostream.packing import Packed
+
+# A pass is due when the youngest cluster has grown older by a share, the pace. That is quick after a pass
+# that changed the clusters, and slows by a factor with each that did not.
+QUICKEST_PACE, SLOWEST_PACE, SLOWING = 0.2, 1.0, 1.6
+# The pace stays quick while the stream is short and every sample is news: it may slow by one for each
+# so many samples.
+SLOWING_SAMPLES = 6000
+# Passes take a few milliseconds, so at this spacing they cost little, and no answer is staler.
+LONGEST_INTERVAL = 65536
+# And below this spacing they would be all of the cost. A new model doubles its samples up to it.
+SHORTEST_INTERVAL = 24
+# Surprises that a pass cannot settle bring passes forward ever less often, down to this spacing.
+LONGEST_RESPITE = 4096
+# The usual rate of novel samples is taken over at least this many, and is never above that share.
+NOVEL_RATE_SAMPLES, HIGHEST_NOVEL_RATE = 1000, 0.2
+# A pass is brought forward once this many more samples than usual have fitted no cluster. "Usual" is
+# twice the recent rate and a little more, so that steady outliers never add up.
+SURPRISING_SAMPLES, NOVEL_ALLOWANCE = 10.0, 0.002
+# New features count from the next pass, which they bring forward to within this share of the stream's
+# length, and that many samples.
+NEW_FEATURE_DELAY, LONGEST_FEATURE_DELAY = 0.125, 256
+
+
+class Schedule(Packed):
+    due: int  # the sample count of the next pass
+    earliest: int  # and the count to which a surprise may bring it forward
+    passed_at: int
+    pace: float
+    n_novel: int  # the samples since the last pass that fitted no cluster
+    novel_rate: float  # and their rate before it
+    surprise: float  # the running excess of such samples over that rate
+
+    def after_pass(self, now: int, newest: float, has_changed: bool, merge_every: int | None) -> Schedule:
+        """`newest` is the mean arrival of the youngest cluster's samples."""
+        pace = self.pace
+        if merge_every is not None:
+            due = earliest = now - now % merge_every + merge_every
+        else:
+            slowest = min(SLOWEST_PACE, QUICKEST_PACE + now / SLOWING_SAMPLES)
+            pace = QUICKEST_PACE if has_changed else min(slowest, max(pace, QUICKEST_PACE) * SLOWING)
+            age, shortest = min(now, 2 * (now - newest)), min(SHORTEST_INTERVAL, now)
+            was_hastened = self.due == self.earliest and not has_changed
+            respite = min(2 * (self.earliest - self.passed_at), LONGEST_RESPITE) if was_hastened else 0
+            due = now + int(min(max(pace * age, shortest), LONGEST_INTERVAL))
+            # The two are equal only once a pass has been brought forward.
+            earliest = min(now + max(respite, shortest), due - 1)
+        novel_rate = min(HIGHEST_NOVEL_RATE, self.n_novel / (now - self.passed_at + NOVEL_RATE_SAMPLES))
+        return Schedule(
+            due=due,
+            earliest=earliest,
+            passed_at=now,
+            pace=pace,
+            n_novel=0,
+            novel_rate=novel_rate,
+            surprise=0.0,
+        )
+
+    def after_new_features(self, now: int) -> Schedule:
+        delay = min(int(NEW_FEATURE_DELAY * now), LONGEST_FEATURE_DELAY)
+        return self.replace(due=min(self.due, max(self.passed_at + delay, now + 1)))
+
+
+@inlined
+def hasten(schedule: Schedule) -> None:
+    schedule.due = min(schedule.due, schedule.earliest)
+
+
+@inlined
+def note_sample(schedule: Schedule, is_novel: bool) -> None:
+    schedule.n_novel += is_novel
+    schedule.surprise = max(0.0, schedule.surprise + is_novel - 2 * schedule.novel_rate - NOVEL_ALLOWANCE)
+    if schedule.surprise > SURPRISING_SAMPLES:
+        hasten(schedule)

@@ -1,0 +1,47 @@
+"""What is kept about each cluster from pass to pass: its id, and how it moves."""
+
+from __future__ import annotations
+
+from typing import Annotated, NamedTuple
+
+import numpy as np
+
+from evostream.adaptation.identity import Succession
+from evostream.packing import NONE, Axes
+
+AT_REST, DISTURBED, MOVING = 0, 1, 2
+
+PerCluster = Annotated[np.ndarray, Axes("clusters")]
+ClusterVectors = Annotated[np.ndarray, Axes("clusters", "d")]
+
+
+class Tracks(NamedTuple):
+    id: Annotated[np.ndarray, Axes("clusters", dtype=np.int64)]  # the one that users see
+    motion: Annotated[np.ndarray, Axes("clusters", dtype=np.int64)]
+    last_seen: PerCluster  # the arrival of its last sample
+    interval: PerCluster  # the usual spacing of its samples
+    centre: ClusterVectors
+    sharpness: ClusterVectors  # the reciprocal of its deviation
+    bias: ClusterVectors  # the running mean of its standardised residuals
+    excess: ClusterVectors  # and of their squares, less 1
+    velocity: ClusterVectors  # for each sample of the stream
+    memory: ClusterVectors  # the samples that the velocity rests on
+
+    @property
+    def size(self) -> int:
+        return len(self.id)
+
+    def calmed(self, which: np.ndarray) -> Tracks:
+        """With the residuals of those clusters accounted for."""
+        kept = ~which[:, None]
+        return self._replace(bias=self.bias * kept, excess=self.excess * kept)
+
+    def inherited(self, succession: Succession, now: int) -> Tracks:
+        """Each new cluster carries on its parent's track, and a newborn starts at rest."""
+        blank = (np.zeros((1, *values.shape[1:]), values.dtype) for values in self)
+        tracks = Tracks(*(np.concatenate(pair)[succession.parents] for pair in zip(self, blank, strict=True)))
+        tracks.last_seen[succession.parents == NONE] = now
+        # A merge or split moves a cluster's centre, and accounts for whatever disturbed it.
+        is_changed = np.isin(succession.ids, [id for event in succession.events for id in event.after])
+        tracks.motion[is_changed & (tracks.motion == DISTURBED)] = AT_REST
+        return tracks._replace(id=succession.ids).calmed(is_changed)

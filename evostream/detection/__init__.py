@@ -1,0 +1,1 @@
+"""Scores, the alarms that are set from their record, and reasons."""

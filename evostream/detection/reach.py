@@ -1,0 +1,63 @@
+"""How far a sample must reach to take in a share of the stream."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from evostream.binding import bits, from_bits
+from evostream.compiling import kernel, subroutine
+
+# A sample is as remote as the nearest tenth of the stream is from it. A smaller clump cannot vouch for
+# its own members.
+NEAR_MASS = 0.1
+# Halvings of the search for the radius that holds NEAR_MASS. The mean distance is at its maximum at
+# that radius, so an error in it hardly shows.
+RADIUS_STEPS = 10
+
+
+@subroutine
+def reach_over_components(distance: np.ndarray, mass: np.ndarray, share: float) -> float:
+    """The mean distance to the nearest `share` of the mass of the components."""
+    wanted, total, radius = share, 0.0, -1.0
+    while wanted > 0:
+        nearest, found = math.inf, 0.0
+        for k in range(len(mass)):
+            if radius < distance[k] <= nearest and mass[k] > 0:
+                found = mass[k] + (found if distance[k] == nearest else 0.0)
+                nearest = distance[k]
+        if found == 0:
+            break
+        total += min(found, wanted) * nearest
+        wanted, radius = wanted - found, nearest
+    return total / share
+
+
+@subroutine
+def reach_over_cells(distance: np.ndarray, mass: np.ndarray, c: int) -> float:
+    """The same for NEAR_MASS of the first c cells, which are too many to take in order.
+
+    For any radius r it is at least r − Σ mass (r − distance)₊ / NEAR_MASS, and equal at the right one.
+    """
+    low, high = np.int32(0x7FFFFFFF), np.int32(0)
+    for cell in range(c):
+        low, high = min(low, bits(distance[cell])), max(high, bits(distance[cell]))
+    for _ in range(RADIUS_STEPS):
+        middle = np.int32(low + (high - low) // 2)
+        radius, within = from_bits(middle), np.float32(0)
+        for cell in range(c):
+            held = mass[cell]
+            within += held if distance[cell] <= radius else np.float32(0)
+        low, high = (middle, high) if within < NEAR_MASS else (low, middle)
+    radius, short = from_bits(low), np.float32(0)
+    for cell in range(c):
+        short += mass[cell] * max(radius - distance[cell], np.float32(0))
+    return max(0.0, radius - short / NEAR_MASS)
+
+
+@kernel
+def reach_of_cells(distances: np.ndarray, mass: np.ndarray, reach: np.ndarray) -> None:
+    """Fill `reach` with each cell's own, from the float32 `distances` (c, c) between them."""
+    for cell in range(len(mass)):
+        reach[cell] = reach_over_cells(distances[cell], mass, len(mass))

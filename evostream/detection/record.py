@@ -1,0 +1,79 @@
+"""The record of how remote the samples that were learned have been. Alarms are set from it."""
+
+from __future__ import annotations
+
+import math
+from typing import Annotated
+
+import numpy as np
+
+from evostream.compiling import inlined
+from evostream.packing import Axes, Packed
+
+MIXTURE, SINGLE, INDEPENDENT = 0, 1, 2
+# Each density has a histogram. One more has those of the mixture's scores that a trusted component explains.
+N_DENSITIES = FAMILIAR = 3
+BINS = 1024
+# The bins span these values of asinh(standardised log remoteness): fine ones where thresholds fall, and
+# room for any outlier.
+LOWEST_LEVEL, HIGHEST_LEVEL = -4.0, 8.0
+# Scores are too unsteady to record before this many samples.
+FIRST_RECORDED = 64
+# A detector that learns records its own density's score of every sample. Of the other scores ever fewer
+# are recorded, one more being passed over for each so many samples, down to one in THINNEST. So any
+# detector that only reads finds a calibration, and clustering alone pays little for it.
+THINNING_SAMPLES, THINNEST = 2048, 8
+# A full covariance must be factored for each score, so the single Gaussians are this much thinner still.
+SINGLE_THINNING = 4
+# The record fades as the stream grows, since early scores came from a cruder model, and by e over this
+# many samples at the least, so that it keeps up with a stream that changes.
+RECORD_SAMPLES = 100_000
+# Recent scores join the record when the stream has grown by this share, within those bounds. So a threshold
+# that a pass has made too low corrects itself before it has cost many alarms.
+SETTLING_SHARE, SETTLING_SAMPLES = 0.04, (64, 4096)
+
+Histograms = Annotated[np.ndarray, Axes("records", "bins", dtype=np.float32)]
+
+
+class Record(Packed):
+    settled: Histograms  # up to the sample count `settled_at`
+    recent: Histograms  # and since
+    settled_at: int
+    due: int  # the sample count by which the recent scores must join the settled
+
+    def settle(self, n_samples: int) -> Record:
+        """With the recent scores added. Thresholds change only then, wherever batches are cut."""
+        now = max(n_samples, 1)
+        kept = self.settled_at / now * math.exp((self.settled_at - now) / RECORD_SAMPLES)
+        return Record(
+            settled=kept * self.settled + self.recent,
+            recent=np.zeros_like(self.recent),
+            settled_at=n_samples,
+            due=now + int(min(max(SETTLING_SHARE * now, SETTLING_SAMPLES[0]), SETTLING_SAMPLES[1])),
+        )
+
+    def check(self) -> None:
+        if self.settled.shape != (FAMILIAR + 1, BINS):
+            raise ValueError("the record of scores has the wrong shape")
+
+
+@inlined
+def is_recorded(n_samples: int, density: int, is_own: bool) -> bool:
+    """Whether the score of the next sample is. `is_own` says that its own detector is learning."""
+    stride = min(1 + n_samples // THINNING_SAMPLES, THINNEST) * (1 if density == MIXTURE else SINGLE_THINNING)
+    # Multiples of the golden ratio fall evenly, and keep step with no cycle in the stream.
+    return n_samples >= FIRST_RECORDED and (is_own or n_samples * 0.6180339887498949 % 1 * stride < 1)
+
+
+@inlined
+def add_to_record(record: Record, density: int, remoteness: float, d: int, is_familiar: bool) -> None:
+    level = math.asinh(math.log(remoteness / d + 1e-300) * math.sqrt(d / 2))
+    position = (level - LOWEST_LEVEL) / (HIGHEST_LEVEL - LOWEST_LEVEL) * BINS
+    slot = int(min(position, BINS - 1.0)) if position > 0 else 0
+    record.recent[density, slot] += 1
+    record.recent[FAMILIAR, slot] += is_familiar
+
+
+def bin_edges(d: int) -> np.ndarray:
+    """The log remoteness at the edges of the bins."""
+    return np.sinh(np.linspace(LOWEST_LEVEL, HIGHEST_LEVEL, BINS + 1)) / math.sqrt(d / 2) + math.log(d)

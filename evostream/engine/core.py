@@ -1,0 +1,126 @@
+"""A state as the lasting core that every release reads, and a cache of all that can be derived from it.
+
+The core's names are promised in docs/model-files.md. The cache goes by the paths of the state's fields.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from evostream.engine import upkeep
+from evostream.engine.settings import Settings
+from evostream.engine.state import State, blank_state
+from evostream.packing import assemble, leaf_fields, leaves, widened
+from evostream.structure.regrouping import structure_within
+from evostream.summary.cells import Cells
+from evostream.summary.metric import refit
+
+CORE = {
+    "n_samples": "clock.n_samples",
+    "now": "clock.now",
+    "epoch": "clock.epoch",
+    "next_id": "next_id",
+    "settled_at": "record.settled_at",
+    "cell_weight": "summary.cells.weight",
+    "cell_squares": "summary.cells.squares",
+    "cell_repeats": "summary.cells.repeats",
+    "cell_arrival": "summary.cells.arrival",
+    "cell_arrival_scatter": "summary.cells.arrival_scatter",
+    "cell_mean": "summary.cells.mean",
+    "cell_observed": "summary.cells.observed",
+    "cell_trend": "summary.cells.trend",
+    "cell_scatter": "summary.cells.scatter",
+    "cell_cluster": "summary.cells.cluster",
+    "cluster_id": "tracks.id",
+    "cluster_last_seen": "tracks.last_seen",
+    "feature_step": "survey.step",
+    "feature_mode": "survey.mode",
+    "feature_lead": "survey.lead",
+    "feature_votes": "survey.votes",
+    "scores_settled": "record.settled",
+    "scores_recent": "record.recent",
+}
+# Raise this when a cached field keeps its name and changes its meaning. Other changes alter the key anyway.
+CACHE_EDITION = 1
+# Each fit of the metric starts from the one before, and a stream has gone through many.
+METRIC_FITS = 3
+
+Values = dict[str, Any]  # numbers and arrays
+
+
+@functools.cache
+def cache_key() -> str:
+    """A cache serves only a release with the same key."""
+    layout = [
+        (path, field.kind.__name__, field.axes.names, field.axes.dtype.name)
+        for path, field in leaf_fields(State)
+    ]
+    return hashlib.sha256(repr((CACHE_EDITION, layout)).encode()).hexdigest()[:16]
+
+
+def split(state: State) -> tuple[Values, Values]:
+    """The core and the cache, without the spare cells."""
+    values, n_cells = dict(leaves(state)), state.summary.n_cells
+    values |= {path: array[:n_cells] for path, array in values.items() if path.startswith("summary.cells.")}
+    core = {name: values.pop(path) for name, path in CORE.items()}
+    return core, values
+
+
+def restored(core: Mapping[str, Any], cache: Mapping[str, Any], settings: Settings) -> State:
+    """The state that gave `split`. Raises a ValueError if the parts do not fit together."""
+    values = dict(cache) | _by_path(core)
+    capacity = len(values["summary.cell_gate"])
+    _require(
+        len(core["cell_weight"]) == values["summary.n_cells"] and capacity <= settings.max_cells, "cells"
+    )
+    cells = Cells(*(values["summary.cells." + name] for name in Cells._fields)).with_spares(capacity)
+    return assemble(
+        State, values | {"summary.cells." + name: array for name, array in cells._asdict().items()}
+    )
+
+
+def bare(core: Mapping[str, Any], settings: Settings) -> State:
+    """A state with the core alone, which cannot answer yet. Its next pass is due soon."""
+    values, (c, rows, d) = _by_path(core), core["cell_scatter"].shape
+    _require(c <= settings.max_cells and d <= settings.most_features(), "sizes")
+    blank = widened(blank_state(settings, d, rows < d or not d, max(c, 1)), clusters=len(core["cluster_id"]))
+    if not c:
+        values = {path: value for path, value in values.items() if not path.startswith("summary.")}
+    state = assemble(State, dict(leaves(blank)) | values | {"summary.n_cells": c})
+    if not state.tracks.size:
+        return state
+    now = state.n_samples
+    schedule = state.schedule.replace(passed_at=now).after_pass(now, now / 2, True, settings.merge_every)
+    return state.replace(schedule=schedule, record=state.record.replace(due=now + 1))
+
+
+def rebuilt(core: Mapping[str, Any], settings: Settings) -> State:
+    """A state with the core's clusters as they are, and all else derived anew."""
+    state = bare(core, settings)
+    if not state.summary.n_cells or not state.tracks.size:
+        return state
+    (state, cells), metric = upkeep.with_true_weights(state, 0.0), state.summary.metric
+    for _ in range(METRIC_FITS):
+        metric, scales = refit(cells, state.survey, state.n_samples, metric)
+    found = structure_within(cells, metric, scales, settings.merge_rule(state.d))
+    tracks = upkeep.aimed(state.tracks, cells, metric, scales)[0]
+    return upkeep.installed(state, cells, metric, found, settings, tracks=tracks)
+
+
+def _by_path(core: Mapping[str, Any]) -> Values:
+    """Also checks what no state may hold, whatever its shape."""
+    for name, value in ((name, core[name]) for name in CORE):
+        is_sound = ~np.isnan(value) if name == "feature_step" else np.isfinite(value)
+        _require(bool(is_sound.all()), name)
+    _require(len(set(core["cluster_id"].tolist())) == len(core["cluster_id"]), "ids")
+    return {path: core[name] for name, path in CORE.items()}
+
+
+def _require(holds: bool, what: str) -> None:
+    if not holds:
+        raise ValueError(f"its {what} cannot be right")

@@ -1,1 +1,0 @@
-"""The engine's compiled code, and the state that it works on."""

@@ -1,0 +1,136 @@
+"""Learning the sample that `step` has measured."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from evostream.adaptation import following
+from evostream.adaptation.schedule import hasten, note_sample
+from evostream.adaptation.tracks import DISTURBED, MOVING
+from evostream.compiling import inlined, subroutine
+from evostream.detection.whole import add_to_whole
+from evostream.engine.state import State
+from evostream.packing import NONE
+from evostream.summary import placing
+from evostream.summary.summary import Summary
+from evostream.summary.survey import add_to_survey
+
+# After this many half-lives without a pass, little of what the last one saw is left, so all weights are
+# rescaled and a pass is due.
+STALE_HALF_LIVES = 8.0
+# How often the clusters are checked for silence.
+SILENCE_CHECK = 256
+
+
+@inlined
+def is_upkeep_due(state: State) -> bool:
+    n_cells, is_time = (
+        state.summary.n_cells,
+        state.clock.n_samples >= min(state.schedule.due, state.record.due),
+    )
+    return n_cells > 0 and (is_time or n_cells == len(state.summary.distances))
+
+
+@inlined
+def opens_cell(summary: Summary) -> bool:
+    # A spike would seem near to any sample that lacks the spiked feature, and so grow into a cluster.
+    is_in_doubt = summary.cells.cluster[summary.nearest] == NONE and summary.n_observed < len(summary.point)
+    return placing.needs_cell(summary, is_in_doubt)
+
+
+@inlined
+def any_moving(state: State) -> bool:
+    found = False
+    for motion in state.tracks.motion:
+        found |= motion == MOVING
+    return found
+
+
+@inlined
+def learn(state: State, given: float, time: float, opens: bool, is_sorted: bool) -> None:
+    """With `is_sorted` the components have measured the sample, and say whose it is. Else its cell does."""
+    clock, summary, density, cells = state.clock, state.summary, state.density, state.summary.cells
+    clock.n_samples += 1
+    weight = given
+    if clock.half_life < math.inf:
+        weight *= _growth(state, time if time == time else float(clock.n_samples))
+    if weight == 0:
+        return
+    is_repeat = add_to_survey(state.survey, summary.point, weight)
+    clock.run_weight = clock.run_weight + given if is_repeat else given
+    add_to_whole(state.whole, summary.point, weight)
+
+    cell, copies = summary.nearest, (clock.run_weight - given) * (weight / given)
+    cluster, component = cells.cluster[cell], cells.component[cell]
+    if summary.n_cells and summary.distances[cell] <= placing.REPEAT_DISTANCE:
+        copies = cells.weight[cell]
+    if is_sorted and density.best != NONE:
+        distance = density.distances[density.best] + len(summary.point) - summary.n_observed
+        cluster = density.cluster[density.best] if distance < summary.gates.stray else NONE
+        component = density.best if distance < summary.gates.novel else NONE
+    if opens:
+        cell = placing.open_cell(summary)
+        cells.cluster[cell], cells.component[cell] = cluster, component
+    placing.add_to_cell(summary, cell, weight, clock.n_samples)
+    cells.repeats[cell] += given * (2 * copies + weight)
+
+    is_novel = component == NONE or cluster == NONE
+    note_sample(state.schedule, is_novel)
+    if state.adapts:
+        _adapt(state, cluster, is_novel, is_repeat)
+
+
+@inlined
+def _adapt(state: State, cluster: int, is_novel: bool, is_repeat: bool) -> None:
+    tracks, now = state.tracks, state.clock.n_samples
+    if cluster != NONE and tracks.motion[cluster] == MOVING:
+        following.follow(tracks, cluster, state.summary, state.density, now)
+        tracks.last_seen[cluster] = now
+    elif not is_novel:
+        if not is_repeat and following.watch(tracks, cluster, state.summary.point):
+            tracks.motion[cluster] = DISTURBED
+            hasten(state.schedule)
+        tracks.last_seen[cluster] = now
+    if now % SILENCE_CHECK == 0 and following.any_silent(tracks, now):
+        hasten(state.schedule)
+
+
+@inlined
+def _growth(state: State, time: float) -> float:
+    """The factor on the weight of a sample from that time. A late one counts as if it had decayed."""
+    clock = state.clock
+    if clock.n_samples == 1:
+        clock.now = clock.epoch = time
+    clock.now = max(clock.now, time)
+    if clock.now - clock.epoch > STALE_HALF_LIVES * clock.half_life:
+        _rescale(state, 2.0 ** ((clock.epoch - clock.now) / clock.half_life))
+        clock.epoch = clock.now
+        hasten(state.schedule)
+    return 2.0 ** ((time - clock.epoch) / clock.half_life)
+
+
+@subroutine
+def _rescale(state: State, kept: float) -> None:
+    """`Cells.decayed`, in place, for all that has a weight."""
+    cells, survey, whole = state.summary.cells, state.survey, state.whole
+    _scale(cells.squares, kept * kept)
+    for values in (
+        cells.weight,
+        cells.repeats,
+        cells.arrival_scatter,
+        survey.lead,
+        survey.votes,
+        whole.observed,
+    ):
+        _scale(values, kept)
+    for values in (cells.observed, cells.trend, whole.scatter):
+        _scale(values.reshape(-1), kept)
+    _scale(cells.scatter.reshape(-1), kept)
+
+
+@subroutine
+def _scale(values: np.ndarray, factor: float) -> None:
+    for index in range(len(values)):
+        values[index] *= factor

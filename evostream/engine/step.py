@@ -1,0 +1,122 @@
+"""All that can be done with one sample, as one function, so that it is compiled only once."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from evostream.compiling import inlined
+from evostream.detection import record, scoring
+from evostream.detection.record import MIXTURE, N_DENSITIES, SINGLE
+from evostream.detection.whole import measure_whole
+from evostream.engine import learning
+from evostream.engine.state import State
+from evostream.limits import MAX_MAGNITUDE
+from evostream.packing import NONE
+from evostream.structure.density import measure_components
+from evostream.summary.placing import measure_cells
+
+# What a step may be asked for, as bits. RECORD says that a detector is learning. The density is above them.
+PREDICT, SCORE, LOG_DENSITY, LEARN, RECORD, DENSITY_UNIT = 1, 2, 4, 8, 16, 32
+# What a step returns. The last two have done nothing: a value is too large, or upkeep must come first.
+DONE, UPKEEP_DUE, REFUSED, OVERDUE = 0, 1, -2, -3
+# The bits of `state.known`.
+TO_CELLS, TO_COMPONENTS, REMOTENESS = 1, 2, 4
+
+
+@inlined
+def step(state: State, values: np.ndarray, jobs: int, weight: float, time: float) -> int:
+    """Leave the answers in the state, then learn. NaN is a missing value, and as a time, no stamp."""
+    summary, density, asked = state.summary, state.density, jobs // DENSITY_UNIT
+    if not _take(state, values):
+        return REFUSED
+    learns = jobs & LEARN != 0 and weight > 0 and summary.n_observed > 0
+    if learns and learning.is_upkeep_due(state):
+        return OVERDUE
+    scored = 0
+    for each in range(N_DENSITIES):
+        is_own = each == asked and jobs & RECORD != 0
+        scored |= (learns and record.is_recorded(state.clock.n_samples, each, is_own)) << each
+    recorded, scored = scored, scored | (jobs & (SCORE | LOG_DENSITY) != 0) << asked
+
+    if (learns or scored & 1 << MIXTURE) and not state.known & TO_CELLS:
+        measure_cells(summary)
+        state.known |= TO_CELLS
+    opens = learns and learning.opens_cell(summary)
+    chooses = jobs & PREDICT != 0 and len(state.tracks.id) > 1
+    is_sorted = learns and (opens or learning.any_moving(state))
+    if (chooses or is_sorted or scored & 1 << MIXTURE) and not state.known & TO_COMPONENTS:
+        measure_components(density, summary.point, summary.n_observed)
+        state.known |= TO_COMPONENTS
+
+    if jobs & PREDICT:
+        cluster = density.cluster[density.best] if chooses and density.best != NONE else 0
+        state.label = state.tracks.id[cluster] if len(state.tracks.id) else NONE
+    for each in range(N_DENSITIES):
+        if scored & 1 << each:
+            remoteness, log_density = _judge(state, each, jobs & LOG_DENSITY != 0)
+            if each == asked:
+                state.remoteness, state.log_density = remoteness, log_density
+                state.score = scoring.as_score(remoteness, summary.gates.opening)
+            if recorded & 1 << each:
+                is_familiar = each == MIXTURE and state.is_familiar != 0
+                record.add_to_record(state.record, each, remoteness, len(summary.point), is_familiar)
+    if not learns:
+        return DONE
+    state.known = 0
+    learning.learn(state, weight, time, opens, is_sorted)
+    return UPKEEP_DUE if learning.is_upkeep_due(state) else DONE
+
+
+@inlined
+def _take(state: State, values: np.ndarray) -> bool:
+    """Make it the sample at hand, and return whether it is acceptable."""
+    point, observed, is_excessive, is_same = state.summary.point, 0, False, True
+    if len(values) != len(point):
+        return False
+    for j in range(len(point)):
+        value = values[j]
+        observed += value == value
+        is_excessive |= abs(value) > MAX_MAGNITUDE
+        is_same &= value == point[j]
+        point[j] = value
+    state.summary.n_observed = observed
+    state.known *= is_same
+    return not is_excessive
+
+
+@inlined
+def _judge(state: State, density: int, needs_density: bool) -> tuple[float, float]:
+    """The remoteness and the log density, over the features that the sample and the model both have.
+
+    With no such feature they are 0 and NaN, which is below nothing.
+    """
+    summary, clock = state.summary, state.clock
+    if summary.n_observed == 0 or len(state.density.fits) == 0:
+        return 0.0, math.nan
+    if density != MIXTURE:
+        decay = 2.0 ** ((clock.epoch - clock.now) / clock.half_life)
+        distance, log_density = measure_whole(
+            state.whole, summary.point, density == SINGLE, summary.metric.sharpness, decay
+        )
+        return distance + len(summary.point) - summary.n_observed, log_density
+    if not state.known & REMOTENESS:
+        state.mixture_remoteness, state.is_familiar = scoring.mixture_remoteness(
+            summary, state.density, state.trust
+        )
+        state.known |= REMOTENESS
+    return state.mixture_remoteness, _mixture_log_density(state) if needs_density else math.nan
+
+
+@inlined
+def _mixture_log_density(state: State) -> float:
+    fits, point, sharpness = state.density.fits, state.summary.point, state.summary.metric.sharpness
+    best, total, modelled = -math.inf, 0.0, 0
+    for k in range(len(fits)):
+        best = max(best, fits[k])
+    for k in range(len(fits)):
+        total += math.exp(fits[k] - best)
+    for j in range(len(point)):
+        modelled += sharpness[j] > 0 and point[j] == point[j]
+    return best + math.log(total) - modelled * math.log(2 * math.pi) / 2 if modelled else math.nan

@@ -1,0 +1,254 @@
+"""State that Python and the kernels both reach by plain attributes.
+
+Passing an array to a kernel costs about as much as learning a sample does. So a `Packed` object keeps a
+table of its numbers and of where its arrays are, and a kernel gets only the table's address.
+
+Kernels check no index. Instead every array names its axes, and an object cannot be made unless all axes
+of one name have one length and every index is in range.
+"""
+
+from __future__ import annotations
+
+import functools
+import typing
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, NamedTuple, Self, TypeVar, dataclass_transform
+
+import numpy as np
+
+NONE = -1  # in place of an index
+# An axis that outgrows its memory gets this factor more, so that a growing vocabulary costs little.
+GROWTH = 1.25
+
+# The default of a scratch array, which is made with the object.
+SCRATCH = np.empty(0)
+
+Part = TypeVar("Part")
+
+
+class Axes:
+    """Annotates an array with the names of its axes, or a number with none.
+
+    The values of an array that is `within` an axis are indices into it, or NONE. Such a number is a count
+    of the entries in use. `scratch` belongs to one call: it starts as zero, and is never copied or saved.
+    """
+
+    def __init__(
+        self, *names: str, dtype: type = np.float64, within: str | None = None, scratch: bool = False
+    ) -> None:
+        self.names, self.within, self.scratch = names, within, scratch
+        self.dtype: np.dtype = np.dtype(np.int64 if within else dtype)
+
+
+ScratchInt = Annotated[int, Axes(scratch=True)]
+ScratchFloat = Annotated[float, Axes(scratch=True)]
+
+
+class Field(NamedTuple):
+    name: str
+    kind: type  # int, float, np.ndarray, or a Packed or NamedTuple of such fields
+    axes: Axes
+    word: int  # where it starts in the table
+
+
+@functools.cache
+def fields_of(cls: type) -> tuple[Field, ...]:
+    """A number takes one word, an array its address and shape, and a Packed its address."""
+    found, word = [], 0
+    for name, hint in typing.get_type_hints(cls, include_extras=True).items():
+        kind, axes = typing.get_args(hint) if typing.get_origin(hint) is Annotated else (hint, Axes())
+        found.append(Field(name, kind, axes, word))
+        word += _n_words(kind) if issubclass(kind, tuple) else 1 + len(axes.names)
+    return tuple(found)
+
+
+@functools.cache
+def _n_words(cls: type) -> int:
+    last = fields_of(cls)[-1]
+    return last.word + (_n_words(last.kind) if issubclass(last.kind, tuple) else 1 + len(last.axes.names))
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+class Packed:
+    """Subclasses annotate their fields. Only kernels change one in place; Python makes another.
+
+    A NamedTuple among the fields is part of the same table, and kernels cannot change its numbers.
+    """
+
+    def __init__(self, **values: Any) -> None:
+        cls, words, lengths = type(self), [], {}
+        limits: list[tuple[Field, Any]] = []
+        for field in _prepared(cls):
+            if field.kind is np.ndarray and field.axes.scratch:
+                values[field.name] = np.zeros([lengths[axis] for axis in field.axes.names], field.axes.dtype)
+            value = values.setdefault(field.name, 0) if field.axes.scratch else values[field.name]
+            _pack(field, value, words, lengths, limits)
+        table = np.array(words, np.int64)
+        self.__dict__.update(values, _address=table.ctypes.data, _lengths=lengths, _limits=limits)
+        self.__dict__.update(_integers=table.data, _floats=table.view(np.float64).data)
+        self.__dict__["_limits"] = [limit for limit in limits if not _is_checked(*limit, lengths)]
+        self.check()
+
+    def check(self) -> None:
+        """Raise a ValueError unless all else holds that the kernels rely on."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"The kernels hold the address of {type(self).__name__}: use replace().")
+
+    def replace(self, **changes: Any) -> Self:
+        """Another with these fields. It shares the other arrays with this one, which it is to succeed."""
+        kept = {f.name: getattr(self, f.name) for f in fields_of(type(self)) if not f.axes.scratch}
+        return type(self)(**(kept | changes))
+
+    def length(self, axis: str) -> int:
+        return self.__dict__["_lengths"][axis]
+
+    def address(self) -> int:
+        """What a kernel takes. It is good for as long as this object lives."""
+        return self.__dict__["_address"]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return assemble, (type(self), dict(leaves(self)))
+
+
+@functools.cache
+def _prepared(cls: type) -> tuple[Field, ...]:
+    """The fields, once each number has become a property that reads the table."""
+    for field in fields_of(cls):
+        if field.kind is int:
+            setattr(cls, field.name, property(lambda self, word=field.word: self._integers[word]))
+        elif field.kind is float:
+            setattr(cls, field.name, property(lambda self, word=field.word: self._floats[word]))
+    return fields_of(cls)
+
+
+def _pack(
+    field: Field, value: Any, words: list[int], lengths: dict[str, int], limits: list[tuple[Field, Any]]
+) -> None:
+    if field.kind is np.ndarray:
+        if value.dtype != field.axes.dtype or value.ndim != len(field.axes.names):
+            raise ValueError(f"{field.name} has the wrong type")
+        words += (value.ctypes.data, *(value.shape if value.flags.carray else _allotted(field, value)))
+        _agree(field, zip(field.axes.names, value.shape, strict=True), lengths)
+    elif field.kind is int:
+        words.append(value.__index__())
+    elif field.kind is float:
+        words.append(np.float64(value).view(np.int64))
+    elif isinstance(value, Packed):
+        words.append(value.address())
+        _agree(field, value.__dict__["_lengths"].items(), lengths)
+        limits += value.__dict__["_limits"]
+    else:
+        for inner, part in zip(fields_of(field.kind), value, strict=True):
+            _pack(inner, part, words, lengths, limits)
+    if field.axes.within:
+        limits.append((field, value))
+
+
+def _agree(field: Field, own: Any, lengths: dict[str, int]) -> None:
+    for axis, length in own:
+        if lengths.setdefault(axis, length) != length:
+            raise ValueError(f"{field.name} has {length} {axis}, not {lengths[axis]}")
+
+
+def _allotted(field: Field, view: np.ndarray) -> tuple[int, ...]:
+    """The shape by which a kernel steps through a corner of a larger array, as `widened` makes."""
+    if not _is_corner(view):
+        raise ValueError(f"{field.name} must be contiguous and writable")
+    return len(view), *view.base.shape[1:]  # type: ignore[union-attr]
+
+
+def _is_corner(view: np.ndarray) -> bool:
+    base = view.base
+    if not isinstance(base, np.ndarray) or not base.flags.carray or not view.flags.writeable:
+        return False
+    return view.strides == base.strides and view.ctypes.data == base.ctypes.data
+
+
+def _is_checked(field: Field, value: Any, lengths: dict[str, int]) -> bool:
+    """False if the axis belongs to another part, which leaves the check to the object that has both."""
+    if field.axes.within not in lengths:
+        return False
+    length = lengths[field.axes.within]
+    if field.kind is int:
+        is_inside = 0 <= value <= length
+    else:
+        is_inside = not value.size or (value.min() >= NONE and value.max() < length)
+    if not is_inside:
+        raise ValueError(f"{field.name} is out of range")
+    return True
+
+
+def _is_nested(field: Field) -> bool:
+    return issubclass(field.kind, Packed | tuple)
+
+
+def leaf_fields(cls: type, prefix: str = "") -> Iterator[tuple[str, Field]]:
+    """The numbers and arrays at any depth that are no scratch, each with its dotted path."""
+    for field in fields_of(cls):
+        if _is_nested(field):
+            yield from leaf_fields(field.kind, f"{prefix}{field.name}.")
+        elif not field.axes.scratch:
+            yield prefix + field.name, field
+
+
+def leaves(part: Any) -> Iterator[tuple[str, Any]]:
+    for path, _ in leaf_fields(type(part)):
+        yield path, functools.reduce(getattr, path.split("."), part)
+
+
+def assemble(
+    cls: type[Part], values: Mapping[str, Any], lengths: Mapping[str, int] | None = None, prefix: str = ""
+) -> Part:
+    """The object that has copies of these `leaves`. With `lengths`, those that are not given are zero."""
+    found: dict[str, Any] = {}
+    for field in fields_of(cls):
+        path = prefix + field.name
+        if _is_nested(field):
+            found[field.name] = assemble(field.kind, values, lengths, path + ".")
+        elif field.axes.scratch:
+            continue
+        elif lengths is None or path in values:
+            value = values[path]
+            found[field.name] = np.array(value, order="C") if field.kind is np.ndarray else value
+        elif field.kind is np.ndarray:
+            found[field.name] = np.zeros([lengths[axis] for axis in field.axes.names], field.axes.dtype)
+        else:
+            found[field.name] = field.kind(0)
+    return cls(**found)
+
+
+def zeros(cls: type[Part], **lengths: int) -> Part:
+    return assemble(cls, {}, lengths)
+
+
+def widened(part: Part, **lengths: int) -> Part:
+    """With those axes that long. What is new is zero, and what is old may be shared with `part`."""
+    found = {}
+    for field in fields_of(type(part)):
+        value = getattr(part, field.name)
+        if field.axes.scratch:
+            continue
+        if _is_nested(field):
+            value = widened(value, **lengths)
+        elif field.kind is np.ndarray:
+            shape = [lengths.get(axis, old) for axis, old in zip(field.axes.names, value.shape, strict=True)]
+            value = _widened_array(value, tuple(shape))
+        found[field.name] = value
+    return type(part)(**found)
+
+
+def _widened_array(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    if shape == array.shape:
+        return array
+    corner, base = tuple(map(slice, shape)), array.base
+    # Only here are arrays made that are not contiguous, and what lies beside them stays zero.
+    if base is not None and not array.flags.c_contiguous and base[corner].shape == shape:
+        return base[corner]
+    spare = [
+        new if new == old else max(new, int(GROWTH * old))
+        for new, old in zip(shape, array.shape, strict=True)
+    ]
+    base = np.zeros(spare, array.dtype)
+    base[tuple(map(slice, array.shape))] = array
+    return base[corner]

@@ -1,0 +1,1 @@
+"""The pass: cells in, components and clusters out. It changes nothing."""

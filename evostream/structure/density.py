@@ -1,0 +1,143 @@
+"""The components in the user's units, laid out for the kernel that measures a sample against them."""
+
+from __future__ import annotations
+
+import math
+from typing import Annotated
+
+import numpy as np
+
+from evostream.compiling import subroutine
+from evostream.gaussian import lanes
+from evostream.gaussian.lanes import WIDTH
+from evostream.packing import SCRATCH, Axes, Packed, ScratchInt
+
+# Squared distances stop here, so that sums and products of them stay finite.
+FARTHEST = 1e150
+
+PerComponent = Annotated[np.ndarray, Axes("components", scratch=True)]
+
+
+class Density(Packed):
+    """Component k is in lane k % WIDTH of block k // WIDTH, so that the lanes are measured at once.
+
+    A whitener W is lower triangular or a diagonal, and |W (x − mean)|² is the squared distance.
+    """
+
+    cluster: Annotated[np.ndarray, Axes("components", within="clusters")]
+    log_peak: Annotated[np.ndarray, Axes("components")]  # of its share of the weight times det W
+    mean: Annotated[np.ndarray, Axes("blocks", "d", "lanes")]
+    whitener: Annotated[np.ndarray, Axes("blocks", "rows", "d", "lanes")]
+
+    # For the sample at hand: the squared distances, the log densities but for their term in 2π, and the
+    # component of a cluster that fits best.
+    distances: PerComponent = SCRATCH
+    fits: PerComponent = SCRATCH
+    best: ScratchInt = 0
+    gaps: Annotated[np.ndarray, Axes("d", "lanes", scratch=True)] = SCRATCH
+    image: Annotated[np.ndarray, Axes("d", scratch=True)] = SCRATCH
+    basis: Annotated[np.ndarray, Axes("rows", "d", scratch=True)] = SCRATCH
+
+    @classmethod
+    def of(
+        cls, cluster: np.ndarray, log_peak: np.ndarray, means: np.ndarray, whiteners: np.ndarray
+    ) -> Density:
+        return cls(cluster=cluster, log_peak=log_peak, mean=_in_lanes(means), whitener=_in_lanes(whiteners))
+
+    def mean_of(self, k: int) -> np.ndarray:
+        return self.mean[k // WIDTH, ..., k % WIDTH]
+
+    def whitener_of(self, k: int) -> np.ndarray:
+        return self.whitener[k // WIDTH, ..., k % WIDTH]
+
+    def check(self) -> None:
+        if self.length("lanes") != WIDTH or self.length("blocks") != -(-len(self.cluster) // WIDTH):
+            raise ValueError("the components have the wrong shape")
+
+
+def _in_lanes(values: np.ndarray) -> np.ndarray:
+    blocks = np.zeros((-(-len(values) // WIDTH) * WIDTH, *values.shape[1:]))
+    blocks[: len(values)] = values
+    return np.moveaxis(blocks.reshape(len(blocks) // WIDTH, WIDTH, *values.shape[1:]), 1, -1).copy()
+
+
+@subroutine
+def measure_components(density: Density, x: np.ndarray, n_observed: int) -> None:
+    """Set `distances`, `fits` and `best`, which may be NONE. Missing features are marginalised."""
+    d, gaps, distances, fits = len(x), density.gaps, density.distances, density.fits
+    for block in range(len(density.mean)):
+        mean, whitener, total = density.mean[block], density.whitener[block], lanes.spread(0.0)
+        for j in range(d):
+            gap = x[j] - lanes.load(mean, j) if x[j] == x[j] else lanes.spread(0.0)
+            lanes.store(gaps, j, gap)
+        for row in range(d):
+            if len(whitener) < d:
+                image = lanes.load(whitener, row) * lanes.load(gaps, row)
+            else:
+                # Two sums, as each addition waits for the one before.
+                start, image, odd = row * whitener.shape[1], lanes.spread(0.0), lanes.spread(0.0)
+                for j in range(0, row, 2):
+                    image = image + lanes.load(whitener, start + j) * lanes.load(gaps, j)
+                    odd = odd + lanes.load(whitener, start + j + 1) * lanes.load(gaps, j + 1)
+                if row % 2 == 0:
+                    image = image + lanes.load(whitener, start + row) * lanes.load(gaps, row)
+                image = image + odd
+            total = total + image * image
+        for k in range(block * WIDTH, min((block + 1) * WIDTH, len(fits))):
+            distance, log_peak = lanes.lane_of(total, k % WIDTH), density.log_peak[k]
+            if n_observed < d:
+                distance, log_peak = _marginal(density, x, k, distance)
+            distances[k] = distance if distance < FARTHEST else FARTHEST
+            fits[k] = log_peak - distances[k] / 2
+    best = -1
+    for k in range(len(fits)):
+        if density.cluster[k] >= 0 and (best < 0 or fits[k] > fits[best]):
+            best = k
+    density.best = best
+
+
+@subroutine
+def _marginal(density: Density, x: np.ndarray, k: int, distance: float) -> tuple[float, float]:
+    """The distance and log peak over the observed features, from the `distance` with the others at the mean.
+
+    The marginal distance is the least over all values of the missing ones: the length of the whitened
+    gap once their columns of the whitener are projected out, here by Gram and Schmidt.
+    """
+    d, lane, gaps, image, basis = len(x), k % WIDTH, density.gaps, density.image, density.basis
+    whitener, log_peak = density.whitener[k // WIDTH], density.log_peak[k]
+    if len(whitener) < d:
+        for j in range(d):
+            if x[j] != x[j] and whitener[0, j, lane] > 0:
+                log_peak -= math.log(whitener[0, j, lane])
+        return distance, log_peak
+    for row in range(d):
+        along = 0.0
+        for j in range(row + 1):
+            along += whitener[row, j, lane] * gaps[j, lane]
+        image[row] = along
+    size = 0
+    for missing in range(d):
+        pivot = whitener[missing, missing, lane]
+        if x[missing] == x[missing] or pivot == 0:
+            continue
+        for j in range(d):
+            basis[size, j] = whitener[j, missing, lane] / pivot
+        for earlier in range(size):
+            along = 0.0
+            for j in range(d):
+                along += basis[earlier, j] * basis[size, j]
+            for j in range(d):
+                basis[size, j] -= along * basis[earlier, j]
+        length = along = 0.0
+        for j in range(d):
+            length += basis[size, j] ** 2
+            along += basis[size, j] * image[j]
+        for j in range(d):
+            image[j] -= along / length * basis[size, j]
+            basis[size, j] /= math.sqrt(length)
+        log_peak -= math.log(math.sqrt(length) * pivot)
+        size += 1
+    distance = 0.0
+    for j in range(d):
+        distance += image[j] ** 2
+    return distance, log_peak

@@ -1,0 +1,126 @@
+"""A pass: from the cells to components and clusters."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from evostream.gaussian import matrices
+from evostream.gaussian.pooling import pool
+from evostream.packing import NONE
+from evostream.structure.components import MergeRule, Mixture, find_components, pool_groups
+from evostream.structure.density import Density
+from evostream.structure.linking import link
+from evostream.structure.selection import select_clusters, with_count
+from evostream.summary import neighbours
+from evostream.summary.cells import Cells
+from evostream.summary.evidence import as_evidence
+from evostream.summary.metric import Cloud, Metric, Scales, whiten
+from evostream.summary.summary import gates_for
+
+
+class Structure(NamedTuple):
+    """What a pass finds. Clusters are numbered from 0, and NONE is noise."""
+
+    cloud: Cloud
+    mixture: Mixture
+    cluster_of: np.ndarray  # for each component
+    cell_clusters: np.ndarray
+    parts: Cells  # the components' cells, pooled
+    density: Density
+
+
+def find_structure(
+    cells: Cells, metric: Metric, scales: Scales, rule: MergeRule, n_clusters: int | None
+) -> Structure:
+    """The cells' own labels are those of the last pass, which this one starts from."""
+    completed = as_evidence(cells).completed(metric.sharpness)
+    cloud = whiten(completed, metric, scales)
+    mixture = find_components(cloud, rule, _incumbent(cells, cloud), n_clusters or 1)
+    whiteners, log_peaks = _factored(mixture)
+    held = np.zeros((cells.cluster.max() + 2, mixture.size))
+    np.add.at(held, (cells.cluster, mixture.groups), cells.weight)
+    earlier = np.where(held.argmax(axis=0) < len(held) - 1, held.argmax(axis=0), NONE)
+    cluster_of = select_clusters(cloud, mixture, log_peaks, link(cloud, mixture, log_peaks, rule, earlier))
+    if n_clusters:
+        cluster_of = with_count(cloud, mixture, cluster_of, n_clusters, rule.device)
+    cell_clusters = _with_outskirts(cloud, mixture, whiteners, log_peaks, cluster_of)
+    return _described(completed, metric, cloud, mixture, cluster_of, cell_clusters)
+
+
+def structure_within(cells: Cells, metric: Metric, scales: Scales, rule: MergeRule) -> Structure:
+    """Components for the clusters that the cells are labelled with, which stay as they are."""
+    completed = as_evidence(cells).completed(metric.sharpness)
+    cloud = whiten(completed, metric, scales)
+    groups = _incumbent(cells, cloud)
+    if groups is None:
+        groups = find_components(cloud, rule, None, 1).groups
+    mixture = pool_groups(cloud, neighbours.compact((cells.cluster + 1) * cells.size + groups))
+    cluster_of = np.empty(mixture.size, np.int64)
+    cluster_of[mixture.groups] = cells.cluster
+    return _described(completed, metric, cloud, mixture, cluster_of, cells.cluster)
+
+
+def _described(
+    cells: Cells,
+    metric: Metric,
+    cloud: Cloud,
+    mixture: Mixture,
+    cluster_of: np.ndarray,
+    cell_clusters: np.ndarray,
+) -> Structure:
+    parts, (whiteners, log_peaks) = cells.pooled(mixture.groups, mixture.size), _factored(mixture)
+    log_volume = np.log(matrices.diagonal(metric.whitener)).sum() - np.log(cloud.weights.sum())
+    nothing = np.zeros((cells.size, 1, cells.mean.shape[1]))
+    means = pool(cloud.weights, cells.mean, nothing, mixture.owners, mixture.size, mixture.shares)[1]
+    density = Density.of(
+        cluster_of, log_peaks + log_volume, means, matrices.product(whiteners, metric.whitener)
+    )
+    return Structure(cloud, mixture, cluster_of, cell_clusters, parts, density)
+
+
+def _factored(mixture: Mixture) -> tuple[np.ndarray, np.ndarray]:
+    """Each component's whitener, and the log of its weight times that whitener's determinant."""
+    whiteners = matrices.whiteners(mixture.covariances)
+    return whiteners, np.log(mixture.weights) + np.log(matrices.diagonal(whiteners)).sum(axis=1)
+
+
+def _incumbent(cells: Cells, cloud: Cloud) -> np.ndarray | None:
+    """The last pass's components. A novel cell joins its nearest if it is near a cluster, or stays alone."""
+    groups, is_placed = cells.component.copy(), cells.component != NONE
+    if not is_placed.any():
+        return None
+    joining = np.flatnonzero(~is_placed & (cells.cluster != NONE))
+    placed = cloud.places[is_placed]
+    closeness = 2 * cloud.places[joining] @ placed.T - (placed**2).sum(axis=1)
+    groups[joining] = groups[is_placed][closeness.argmax(axis=1)]
+    is_alone = groups == NONE
+    groups[is_alone] = groups.max() + 1 + np.arange(np.count_nonzero(is_alone))
+    return neighbours.compact(groups)
+
+
+def _with_outskirts(
+    cloud: Cloud,
+    mixture: Mixture,
+    whiteners: np.ndarray,
+    log_peaks: np.ndarray,
+    cluster_of: np.ndarray,
+) -> np.ndarray:
+    """Each cell's cluster. A cell of noise counts with a cluster whose tail could have produced it."""
+    labels = cluster_of[mixture.groups]
+    strays, clustered = np.flatnonzero(labels == NONE), np.flatnonzero(cluster_of != NONE)
+    if len(strays):
+        places, spreads = (
+            cloud.places[strays],
+            matrices.flat(cloud.scatters[strays]) / cloud.weights[strays, None],
+        )
+        distances = np.array([
+            (matrices.apply(whiteners[k], places - mixture.means[k]) ** 2).sum(axis=1)
+            + spreads @ matrices.gram(whiteners[k]).ravel()
+            for k in clustered
+        ])  # fmt: skip
+        best = (log_peaks[clustered, None] - distances / 2).argmax(axis=0)
+        is_near = distances[best, np.arange(len(strays))] < gates_for(cloud.places.shape[1]).stray
+        labels[strays] = np.where(is_near, cluster_of[clustered[best]], NONE)
+    return labels

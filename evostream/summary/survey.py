@@ -1,0 +1,64 @@
+"""What the stream shows of each feature alone: its resolution, and its usual value."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Annotated, NamedTuple
+
+import numpy as np
+
+from evostream.compiling import subroutine
+from evostream.packing import Axes, widened
+
+Vector = Annotated[np.ndarray, Axes("d")]
+
+
+class Survey(NamedTuple):
+    last: Vector  # the latest value
+    step: Vector  # the smallest change between successive values
+    # A majority vote on the usual value (Boyer and Moore): the candidate, its lead, and all the votes.
+    mode: Vector
+    lead: Vector
+    votes: Vector
+
+    def with_features(self, d: int, zeros: float) -> Survey:
+        """`zeros` is the weight of the samples so far that count as having had 0 for the new features."""
+        old, survey = len(self.last), widened(self, d=d)
+        survey.step[old:], survey.last[old:] = np.inf, 0.0 if zeros else np.nan
+        survey.lead[old:] = survey.votes[old:] = zeros
+        return survey
+
+    def decayed(self, kept: float) -> Survey:
+        return self._replace(lead=self.lead * kept, votes=self.votes * kept)
+
+    def joined(self, site: Survey, slots: Sequence[int] | np.ndarray, absent_is_zero: bool) -> Survey:
+        """With another stream's, whose features are those `slots` of this one."""
+        votes, lead, mode = np.zeros((3, len(self.last)))
+        if absent_is_zero:
+            votes[:] = lead[:] = site.votes.max()
+        votes[slots], lead[slots], mode[slots] = site.votes, site.lead, site.mode
+        step = self.step.copy()
+        step[slots] = np.minimum(step[slots], site.step)
+        margin = self.lead + np.where(mode == self.mode, lead, -lead)
+        return Survey(
+            self.last, step, np.where(margin < 0, mode, self.mode), np.abs(margin), self.votes + votes
+        )
+
+
+@subroutine
+def add_to_survey(survey: Survey, x: np.ndarray, weight: float) -> bool:
+    """Return whether the sample repeats the one before."""
+    last, step, mode, lead, votes = survey.last, survey.step, survey.mode, survey.lead, survey.votes
+    is_repeat = True
+    for j in range(len(x)):
+        value = x[j]
+        if value == value:
+            change = abs(value - last[j])
+            step[j] = change if 0 < change < step[j] else step[j]
+            is_repeat &= change == 0
+            last[j] = value
+            votes[j] += weight
+            margin = lead[j] + (weight if value == mode[j] else -weight)
+            mode[j] = value if margin < 0 else mode[j]
+            lead[j] = abs(margin)
+    return is_repeat
