@@ -12,7 +12,7 @@ from __future__ import annotations
 import functools
 import typing
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, NamedTuple, Self, TypeVar, dataclass_transform
+from typing import Annotated, Any, NamedTuple, Self, TypeVar, cast, dataclass_transform
 
 import numpy as np
 
@@ -68,7 +68,7 @@ def _n_words(cls: type) -> int:
     return last.word + (_n_words(last.kind) if issubclass(last.kind, tuple) else 1 + len(last.axes.names))
 
 
-@dataclass_transform(kw_only_default=True, frozen_default=True)
+@dataclass_transform(kw_only_default=True)
 class Packed:
     """Subclasses annotate their fields. Only kernels change one in place; Python makes another.
 
@@ -202,7 +202,7 @@ def assemble(
 ) -> Part:
     """The object that has copies of these `leaves`. With `lengths`, those that are not given are zero."""
     found: dict[str, Any] = {}
-    for field in fields_of(cls):
+    for field in fields_of(cast(type, cls)):
         path = prefix + field.name
         if _is_nested(field):
             found[field.name] = assemble(field.kind, values, lengths, path + ".")
@@ -225,7 +225,8 @@ def zeros(cls: type[Part], **lengths: int) -> Part:
 def widened(part: Part, **lengths: int) -> Part:
     """With those axes that long. What is new is zero, and what is old may be shared with `part`."""
     found = {}
-    for field in fields_of(type(part)):
+    cls: type = type(part)
+    for field in fields_of(cls):
         value = getattr(part, field.name)
         if field.axes.scratch:
             continue
@@ -235,7 +236,7 @@ def widened(part: Part, **lengths: int) -> Part:
             shape = [lengths.get(axis, old) for axis, old in zip(field.axes.names, value.shape, strict=True)]
             value = _widened_array(value, tuple(shape))
         found[field.name] = value
-    return type(part)(**found)
+    return cls(**found)
 
 
 def _widened_array(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -33,16 +33,15 @@ def pool(
         raise ValueError("The members' weights or shares have the wrong shape.")
     total, anchor, shift = np.zeros((3, n_groups, d))
     scatter = np.zeros((n_groups, *scatters.shape[1:]))
-    members = weights if weights.ndim == 2 else weights[:, None], means, scatters, groups, shares
-    _pool(
-        *(np.require(part, requirements="CW") for part in members),
-        total,
-        anchor,
-        shift,
-        scatter,
-        np.empty((2, d)),
-    )
+    each = _plain(weights if weights.ndim == 2 else weights[:, None])
+    members = each, _plain(means), _plain(scatters), _plain(groups), _plain(shares)
+    _pool(*members, total, anchor, shift, scatter, np.empty((2, d)))
     return total if weights.ndim == 2 else total[:, 0].copy(), anchor + shift, scatter
+
+
+def _plain(array: np.ndarray) -> np.ndarray:
+    """Numba would compile again for an array that is strided or read-only."""
+    return array if array.flags.carray else array.copy()
 
 
 @kernel

@@ -104,7 +104,7 @@ class RunLog:
         room = min(RECENT_ROWS, RECENT_VALUES // max(len(table.names), 1))
         # A copy, or a view of the last rows would keep the whole batch alive.
         last = zip(table.values[-room:].copy(), anomaly[-room:].tolist(), strict=True)
-        self._recent.extend((table.names, sample, alarm) for sample, alarm in last)
+        self._recent.extend((tuple(table.names), sample, alarm) for sample, alarm in last)
         while len(self._recent) > room:
             self._recent.popleft()
 

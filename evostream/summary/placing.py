@@ -73,7 +73,7 @@ def measure_cells(summary: Summary) -> None:
     least = np.int32(0x7FFFFFFF & ~INDEX_MASK)
     for cell in range(c):
         least = min(least, np.int32((bits(distance[cell]) & ~INDEX_MASK) | cell))
-    summary.nearest = least & INDEX_MASK
+    summary.nearest = np.int64(least & INDEX_MASK)  # type: ignore[assignment]
 
 
 @inlined
