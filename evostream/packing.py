@@ -10,6 +10,7 @@ of one name have one length and every index is in range.
 from __future__ import annotations
 
 import functools
+import struct
 import typing
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, NamedTuple, Self, TypeVar, cast, dataclass_transform
@@ -22,6 +23,8 @@ GROWTH = 1.25
 
 # The default of a scratch array, which is made with the object.
 SCRATCH = np.empty(0)
+
+_AS_BYTES, _AS_INTEGER = struct.Struct("d").pack, struct.Struct("q").unpack
 
 Part = TypeVar("Part")
 
@@ -68,7 +71,7 @@ def _n_words(cls: type) -> int:
     return last.word + (_n_words(last.kind) if issubclass(last.kind, tuple) else 1 + len(last.axes.names))
 
 
-@dataclass_transform(kw_only_default=True)
+@dataclass_transform(kw_only_default=True, eq_default=False)
 class Packed:
     """Subclasses annotate their fields. Only kernels change one in place; Python makes another.
 
@@ -115,11 +118,15 @@ class Packed:
 def _prepared(cls: type) -> tuple[Field, ...]:
     """The fields, once each number has become a property that reads the table."""
     for field in fields_of(cls):
-        if field.kind is int:
-            setattr(cls, field.name, property(lambda self, word=field.word: self._integers[word]))
-        elif field.kind is float:
-            setattr(cls, field.name, property(lambda self, word=field.word: self._floats[word]))
+        if field.kind in (int, float):
+            setattr(cls, field.name, _reader(field.kind, field.word))
     return fields_of(cls)
+
+
+def _reader(kind: type, word: int) -> property:
+    if kind is int:
+        return property(lambda self: self._integers[word])
+    return property(lambda self: self._floats[word])
 
 
 def _pack(
@@ -133,7 +140,7 @@ def _pack(
     elif field.kind is int:
         words.append(value.__index__())
     elif field.kind is float:
-        words.append(np.float64(value).view(np.int64))
+        words.append(_AS_INTEGER(_AS_BYTES(value))[0])
     elif isinstance(value, Packed):
         words.append(value.address())
         _agree(field, value.__dict__["_lengths"].items(), lengths)
