@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from evostream.estimators.model_file import ModelFileError as ModelFileError
     from evostream.estimators.model_file import load as load
     from evostream.estimators.model_file import read_notes as read_notes
+    from evostream.estimators.monitor import Monitor as Monitor
     from evostream.estimators.tables import Columns as Columns
     from evostream.gaussian.matrix import overlap_matrix as overlap_matrix
     from evostream.gaussian.merge_pass import merge_overlapping as merge_overlapping
@@ -26,6 +27,7 @@ _HOMES = {
     "Event": "adaptation.identity",
     "EvolvingGaussianClusterer": "estimators.clusterer",
     "ModelFileError": "estimators.model_file",
+    "Monitor": "estimators.monitor",
     "MultivariateGaussianAnomaly": "estimators.detector",
     "Processed": "estimators.detector",
     "load": "estimators.model_file",

@@ -16,3 +16,6 @@ MAX_MAGNITUDE = 1e100
 LIGHTEST_WEIGHT, HEAVIEST_WEIGHT = 1e-30, 1e30
 # A model lists only its latest events, so that its size is bounded.
 REMEMBERED_EVENTS = 1000
+# A monitor keeps the correlation of each pair of features.
+MAX_MONITORED_FEATURES = 1000
+REMEMBERED_INCIDENTS = 100

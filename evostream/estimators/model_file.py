@@ -25,6 +25,7 @@ HEADER = "model.json"
 KINDS = {
     "clusterer": "evostream:EvolvingGaussianClusterer",
     "detector": "evostream:MultivariateGaussianAnomaly",
+    "monitor": "evostream:Monitor",
 }
 Pathlike = str | os.PathLike[str]
 # What the libraries, and the checks on a state, raise for a file that is not what its header says.
