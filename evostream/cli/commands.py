@@ -78,6 +78,7 @@ HeaderLine = Annotated[int | None, _layout("N", "The header's line, or 0 if ther
 Names = Annotated[list[str] | None, _layout("A,B", "Column names, for input with no header.")]
 ModelFile = Annotated[Path | None, _saving("FILE", "Go on from this model if it exists, and save to it.")]
 Freeze = Annotated[bool, _saving(None, "Answer from the model, and neither learn nor save.", "--freeze")]
+Resume = Annotated[bool, _saving(None, "Go on from where the same command last got to.", "--resume")]
 SaveEvery = Annotated[float, _saving("SECONDS", f"Time between saves. Default: {SAVE_EVERY_SECONDS:g}.")]
 Workers = Annotated[int | None, _parallel("N", "Share the work among N processes.", min=1)]
 Scheduler = Annotated[str | None, _parallel("ADDRESS", "The same, on a running Dask cluster.")]
@@ -124,6 +125,7 @@ def run(
     epsilon: Annotated[float | None, _setting("NUMBER", "Flag rows whose density is below this.")] = None,
     model: ModelFile = None,
     freeze: Freeze = False,
+    resume: Resume = False,
     skip: Annotated[int, _saving("N", "Pass over the first N samples, already learned.", min=0)] = 0,
     save_every: SaveEvery = SAVE_EVERY_SECONDS,
     workers: Workers = None,

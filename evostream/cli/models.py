@@ -37,12 +37,12 @@ def open_model(path: Path) -> Model:
 
 def open_notes(path: Path) -> dict[str, Any]:
     """Of a model that has been opened."""
-    return {}
+    return dict(evostream.read_notes(path) or {})
 
 
 def save_model(model: Model, path: Path, notes: dict[str, Any] | None = None) -> None:
     try:
-        model.save(path)
+        model.save(path, notes=notes or None)
     except evostream.ModelFileError as error:  # something else is at that path
         raise InputError(str(error)) from None
 

@@ -1,0 +1,311 @@
+"""`--resume`: after a kill at any moment, the same command gives what an unbroken run gives."""
+
+import gzip
+import io
+import itertools
+import os
+import random
+import signal
+import sys
+import types
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from evostream import load
+from evostream.cli import bookmarks
+from evostream.cli.bookmarks import Stamps
+from evostream.files.options import TableOptions
+from evostream.files.reading import read_table
+from evostream.files.samples import SampleReader
+from tests.cli.support import ROOT, answers, points, records, wait_for, write_table
+from tests.files.support import pipe
+
+HEADER = "at,host,x,y,late\n"
+RESUME = "--model", "m.evo", "--resume"
+
+
+def awkward_rows(count=48):
+    """Repeated stamps and rows, a wild stamp each way, bad rows, and a feature that joins late."""
+    rows = [
+        f"{1000 + row // 5},web{row % 2},{x},{y},{x if row > 20 else ''}\n"
+        for row, (x, y) in enumerate(points(count).tolist())
+    ]
+    rows[11], rows[30] = "9999999" + rows[11][4:], "1" + rows[30][4:]
+    rows[17] = rows[35] = "1003,web0,oops,1,\n"
+    rows[26] = rows[25]
+    return rows
+
+
+def on_disk():
+    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+def restore(files):
+    for path in on_disk():
+        path.unlink()
+    for path, content in files.items():
+        path.write_bytes(content)
+
+
+def outcome():
+    """What is in the outputs and the model."""
+    found = {"model": (model := load("m.evo")).clusterer.n_samples, "centres": model.clusterer.centers}
+    for path, content in on_disk().items():
+        if path.parts[0].startswith("out") and not path.suffix[1:].isdigit():
+            content = gzip.decompress(content) if path.suffix == ".gz" else content
+            found[path] = pq.read_table(io.BytesIO(content)) if ".parquet" in path.name else content
+    return found
+
+
+def moments_of(run):
+    """Each state that the disk goes through in a run, seen line by line. A kill leaves just such a state."""
+    states, last = [], None
+
+    def trace(frame, event, argument):
+        nonlocal last
+        name = frame.f_code.co_filename
+        if not (name.startswith(str(ROOT / "evostream")) and name.endswith(WRITERS)):
+            return None
+        sizes = [(file.name, file.inode(), file.stat().st_size) for at in folders for file in os.scandir(at)]
+        if sizes != last:
+            last = sizes
+            states.append(on_disk())
+        return trace
+
+    WRITERS = ("destination.py", "checkpoints.py", "model_file.py")
+    folders = [".", *filter(os.path.isdir, ["out"])]
+    earlier = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        run()
+    finally:
+        sys.settrace(earlier)
+    return states
+
+
+@pytest.fixture
+def small_steps(monkeypatch):
+    """Batches of a few rows, and a save after every other one."""
+    monkeypatch.setattr("evostream.files.lines.READ_BYTES", 160)
+    clock = types.SimpleNamespace(monotonic=itertools.count(0, 40).__next__)
+    monkeypatch.setattr("evostream.cli.checkpoints.time", clock)
+    monkeypatch.setattr(os, "fsync", lambda file: None)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "run in.csv -o out.csv",
+        "run in.csv -o out.jsonl.gz --time at",
+        "run days -o out.csv",
+        "run days -o out/",
+        "run tables -o out/",
+        "run - -o out.csv --time at",
+    ],
+)
+def test_seeded_kills(evostream, small_steps, monkeypatch, line):
+    rows = awkward_rows()
+    Path("in.csv").write_text(HEADER + "".join(rows))
+    for folder in ("days", "tables", *["out"] * line.endswith("/")):
+        Path(folder).mkdir()
+    for day, (start, stop) in enumerate([(0, 15), (15, 15), (15, 48)]):
+        Path(f"days/{day}.csv").write_text(HEADER + "".join(rows[start:stop]))
+        pq.write_table(pa.table({"x": points(48)[start:stop, 0]}), f"tables/{day}.parquet", row_group_size=9)
+
+    def run(*flags):
+        content = Path("in.csv").read_bytes()
+        pieces = (content[at : at + 160] for at in range(0, len(content), 160))
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(pipe(pieces)))
+        evostream(*line.split(), "--model", "m.evo", "-q", *flags)
+
+    fresh = on_disk()
+    run()
+    unbroken = outcome()
+    restore(fresh)
+    rng, states = random.Random(0), moments_of(lambda: run("--resume"))
+    assert outcome() == unbroken
+    model = Path("m.evo")
+    assert len({state.get(model) for state in states}) >= 3
+    for kill in range(40):
+        state = dict(rng.choice(states))
+        restore(state)
+        is_finished = model.exists() and load(model).clusterer.n_samples == unbroken["model"]
+        if (output := Path(line.split()[3])).is_file() and not is_finished and rng.random() < 0.3:
+            output.write_bytes(state[output] + b"half a wri")
+        if kill % 8:
+            run("--resume")
+        else:  # so that later kills are of runs that had resumed
+            states += moments_of(lambda: run("--resume"))
+        assert outcome() == unbroken, kill
+        assert " - " in line or not list(Path().rglob("*.1"))
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+def test_real_kills(evostream, start):
+    write_table("in.csv", points(100_000))
+    line = "run", "in.csv", "-o", "out.csv", *RESUME, "--save-every", 0.01, "-q"
+    for size in (1.5e6, 3e6):
+        process = start(*line)
+        wait_for(lambda size=size: Path("out.csv").exists() and Path("out.csv").stat().st_size > size)
+        process.kill()
+        assert process.wait() in (-signal.SIGKILL, 0)
+    evostream(*line)
+    assert Path("out.csv").read_text() == evostream("run", "in.csv").out
+    assert load("m.evo").clusterer.n_samples == 100_000
+
+
+VALUES = points(60)
+
+
+@pytest.fixture
+def resume(evostream):
+    """Runs the same command again, after a first run on 30 rows."""
+
+    def resume(*sources, status=0, output="out.csv"):
+        return evostream("run", *(sources or ["in.csv"]), "-o", output, *RESUME, status=status).err
+
+    write_table("in.csv", VALUES[:30])
+    resume()
+    return resume
+
+
+def assert_is_one_run(evostream, *outputs):
+    written = [row for output in outputs or ["out.csv"] for row in answers(Path(output).read_text())]
+    assert written == answers(evostream("run", write_table("whole.csv", VALUES)).out)
+    assert load("m.evo").clusterer.n_samples == len(VALUES)
+
+
+def test_a_finished_file_is_left_alone_until_it_grows(evostream, resume):
+    before = on_disk()
+    assert "has had every row" in resume()
+    assert on_disk() == before
+    write_table("in.csv", VALUES)
+    resume()
+    assert_is_one_run(evostream)
+
+
+@pytest.mark.parametrize("name", ["out.parquet", "out.parquet.gz"])
+def test_parquet_output_goes_on_from_the_rows_that_the_model_knows(evostream, name):
+    for count in (30, 50, 60):
+        if count == 50:
+            model = Path("m.evo").read_bytes()
+        evostream("run", write_table("in.csv", VALUES[:count]), "-o", name, *RESUME)
+        if count == 50:  # as if killed between closing the output and saving
+            Path("m.evo").write_bytes(model)
+    scores = [score for _, score, _ in answers(evostream("run", "in.csv").out)]
+    assert outcome()[Path(name)]["score"].to_pylist() == scores
+
+
+def test_a_bad_row_can_be_mended_after_a_strict_stop(evostream, resume):
+    write_table("in.csv", VALUES[:40])
+    with open("in.csv", "a") as file:
+        file.write("web1,oops,1\n")
+    resume("in.csv", "--strict", status=1)
+    write_table("in.csv", VALUES)
+    resume()
+    assert_is_one_run(evostream)
+
+
+def test_a_replaced_file_is_noticed_and_the_old_ones_last_rows_can_follow(evostream, resume):
+    write_table("in.csv", VALUES[30:50])
+    assert "in.csv was replaced or rotated" in resume()
+    write_table("in.csv.1", np.concatenate([VALUES[:30], VALUES[50:]]))
+    assert "rotated" not in resume("in.csv.1", "in.csv")
+    assert_is_one_run(evostream)
+
+
+def test_a_rotated_file_is_known_under_its_new_name(evostream, resume):
+    write_table("old.csv", VALUES[:40])
+    write_table("in.csv", VALUES[40:])
+    resume("old.csv", "in.csv")
+    assert_is_one_run(evostream)
+
+
+def test_a_copy_beside_its_original_is_new(resume):
+    resume("in.csv", write_table("copy.csv", VALUES[:30]))
+    assert load("m.evo").clusterer.n_samples == 60
+
+
+@pytest.mark.parametrize("rows", [VALUES[:20], np.delete(VALUES, 10, axis=0)], ids=["cut short", "edited"])
+def test_a_file_that_changed_within_its_old_rows_is_refused(resume, rows):
+    write_table("in.csv", rows)
+    before = on_disk()
+    assert "was changed or cut short within the 30 rows" in resume(status=1)
+    assert on_disk() == before
+
+
+def test_an_output_that_is_not_the_last_runs_is_set_aside(evostream, resume):
+    Path("out.csv").rename("first.csv")
+    Path("out.csv").write_text("mine" * 1000)
+    write_table("in.csv", VALUES)
+    assert "out.csv is not as the last run left it" in resume()
+    assert Path("out.csv.1").read_text() == "mine" * 1000
+    assert_is_one_run(evostream, "first.csv", "out.csv")
+
+
+def test_other_options_on_reading_are_refused(resume):
+    assert "with no --ignore, not --ignore y" in resume("in.csv", "--ignore", "y", status=2)
+
+
+def test_a_run_without_resume_keeps_the_record(evostream, resume):
+    evostream("run", write_table("other.csv", VALUES[30:]), "--model", "m.evo")
+    assert "has had every row" in resume()
+
+
+def test_a_model_with_no_record_erases_no_answers(evostream):
+    evostream("run", write_table("a.csv", VALUES[:30]), "-o", "out.csv", "--model", "m.evo")
+    assert "no record" in evostream("run", write_table("b.csv", VALUES[30:]), "-o", "out.csv", *RESUME).err
+    assert_is_one_run(evostream, "out.csv.1", "out.csv")
+
+
+def test_answers_that_a_pipe_may_not_give_again_are_kept(evostream, monkeypatch):
+    for text in ("at,x\n1,5\n", "at,x\n3,7\n"):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(pipe([text.encode()])))
+        evostream("run", "-", "--time", "at", "-o", "out.csv", *RESUME)
+        with open("out.csv", "a") as file:
+            file.write("2,6,0,0,0\n")
+    assert [row["at"] for row in records(Path("out.csv").read_text())] == ["1", "3", "2"]
+    assert Path("out.csv.1").read_text() == "2,6,0,0,0\n"
+
+
+def new_rows(bookmark, rows):
+    options, found = TableOptions(time="at", by=["host"], header_line=1), []
+    with read_table(pipe([("at,host,x\n" + "".join(rows)).encode()]), "in", options) as table:
+        for samples in SampleReader(table, options):
+            for part in bookmark.unseen(samples):
+                bookmark.advance(part)
+                found += [text + "\n" for text in part.rows.source]
+    return found
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from([0, 0, 1, 5]), st.sampled_from("ab")), min_size=2, max_size=30),
+    st.data(),
+)
+def test_a_pipe_may_start_again_anywhere_and_no_row_is_lost_or_repeated(steps, data):
+    stamps = (1000 + np.cumsum([step for step, _ in steps])).tolist()
+    stamps[data.draw(st.integers(0, len(steps) - 1))] = data.draw(st.sampled_from([0, 1e12]))
+    rows = [
+        f"{stamp},{host},{row}\n" for row, (stamp, (_, host)) in enumerate(zip(stamps, steps, strict=True))
+    ]
+    rows.insert(data.draw(st.integers(1, len(rows))), "1000,,0\n")
+    had = data.draw(st.integers(1, len(rows)))
+    first = Stamps()
+    assert new_rows(first, rows[:had]) == rows[:had]
+    again = Stamps(first.current().keys, first.bad_rows)
+    assert new_rows(again, rows[data.draw(st.integers(0, had)) :]) == rows[had:]
+
+
+def test_many_rows_at_one_stamp_and_many_bad_rows_are_counted(monkeypatch):
+    monkeypatch.setattr(bookmarks, "MOST_CHECKSUMS", 3)
+    rows = [f"7,{'a' * (row % 2)},{row}\n" for row in range(1, 20)]
+    first = Stamps()
+    new_rows(first, rows[:12])
+    assert first.current().keys[0][1].rows_at == {7: 6}
+    assert new_rows(Stamps(first.keys, first.bad_rows), rows) == rows[12:]
