@@ -11,6 +11,7 @@ from evostream.files.influx import ANNOTATION
 from evostream.files.lines import Lines
 from evostream.files.numerals import MISSING, fitting_marks
 from evostream.files.options import TableOptions
+from evostream.files.units import split_unit
 
 # The comma comes last because it also turns up inside names and numbers.
 DELIMITERS = ("\t", ";", "|", ",")
@@ -71,6 +72,12 @@ def _holds_number(fields: list[str]) -> bool:
     return any(fitting_marks(text) for field in fields if not (text := field.strip()).isalpha())
 
 
+def _is_data(fields: list[str]) -> bool:
+    """A column may be called "5 min", so numbers with units count only in a row that has no other text."""
+    texts = [text for field in fields if (text := field.strip()) and not _DATE_OR_TIME.match(text)]
+    return _holds_number(fields) or (bool(texts) and all(split_unit(text)[1] for text in texts))
+
+
 def _on_line(lines: Lines, line: int, delimiters: tuple[str, ...]) -> Header:
     while lines.number < line and lines.peek() is not None:
         lines.take()
@@ -105,13 +112,13 @@ def _search(lines: Lines, delimiters: tuple[str, ...]) -> Header:
         if lines.peek(ahead) is None:
             break
         rows = _readings(lines, ahead, delimiters, candidates)
-        numeric = {delimiter: fields for delimiter, (_, fields) in rows.items() if _holds_number(fields)}
+        numeric = {delimiter: fields for delimiter, (_, fields) in rows.items() if _is_data(fields)}
         if header := _fitting(candidates, numeric):
             return header
-        if numeric:
+        if has_number := any(map(_holds_number, numeric.values())):
             headless.append(ahead)
         # Split by the wrong delimiter, any row is one long name.
-        is_one_name = not numeric and all(len(fields) == 1 for _, fields in rows.values())
+        is_one_name = not has_number and all(len(fields) == 1 for _, fields in rows.values())
         found = [
             Header(fields, delimiter, text, lines.number + ahead)
             for delimiter, (text, fields) in rows.items()

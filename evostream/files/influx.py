@@ -16,6 +16,7 @@ BOOKKEEPING = ("result", "table", "_start", "_stop")
 
 
 def is_export(names: Sequence[str]) -> bool:
+    names = [name.strip().lower() for name in names]
     return "table" in names and ("_value" in names or "_time" in names)
 
 

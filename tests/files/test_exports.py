@@ -60,8 +60,11 @@ def test_a_block_with_other_columns_is_not_read_by_the_wrong_names():
     assert "line 8: a table with other columns" in reading.error
 
 
-def test_a_pivoted_export_needs_no_option():
-    assert read(",result,table,_time,flow\n,,0,2025-03-01T00:00:00Z,9\n").rows == [{"flow": 9}]
+@pytest.mark.parametrize("comma", [",", ", "])
+def test_a_pivoted_export_needs_no_option(comma):
+    assert read(",result,table,_time,flow\n,,0,2025-03-01T00:00:00Z,9\n".replace(",", comma)).rows == [
+        {"flow": 9}
+    ]
 
 
 def test_a_key_is_any_text_and_every_row_needs_one():
@@ -85,6 +88,12 @@ def test_numbers_with_a_unit_are_read_once_they_are_named(text, piece):
     assert reading.rows == [{"T, in": -21.5, "H": 45.1, "Cost": 1200.5}, {"H": 45, "Cost": -3}]
     assert read(text, known=features).rows == reading.rows
     assert "°C" in reading.output
+
+
+def test_a_title_above_numbers_with_units_is_no_header():
+    text = "Time,T,5 min\n2025-03-01 10:00,21 °C,3%\n"
+    assert read("Pumps,,\n" + text, features=["T", "5 min"]).rows == [{"T": 21, "5 min": 3}]
+    assert read("1 min,5 min\n1,2\n").rows == [{"1 min": 1, "5 min": 2}]
 
 
 @pytest.mark.parametrize("other", ["1.2 s", "950"])
