@@ -96,6 +96,9 @@ def run(
             help="A file, whose suffix sets the format, or a folder. Default: standard output.",
         ),
     ] = "-",
+    explain: Annotated[
+        bool, Option("--explain", help="Add a column with the reasons for each alarm.")
+    ] = False,
     report: Report = None,
     config: ConfigFile = None,
     strict: Strict = False,

@@ -120,9 +120,19 @@ class Scorer(Answerer):
             return self.blank
         batch = detector_batch(samples, self.detector)
         with blaming_settings(self.n_samples):
-            result = self.detector.process_many(*batch)
+            if self.explains:
+                result, reasons = self.detector.explain_many(*batch)
+            else:
+                result = self.detector.process_many(*batch)
         if self._log is not None:
             # Line numbers start again in each file, so several files' rows are counted instead.
             rows = np.asarray(samples.rows.lines if self._has_one_input else range(first, self._rows + 1))
             self._log.add(self.detector, batch.columns, rows[samples.usable], result)
-        return result._asdict()
+        answers = result._asdict()
+        if self.explains:
+            answers["reasons"] = np.full(len(result.score), None)
+            for row, shares in reasons.items():
+                answers["reasons"][row] = ", ".join(
+                    f"{name} {share:.0%}" for name, share in main_reasons(shares)
+                )
+        return answers

@@ -168,7 +168,7 @@ class ColumnChoice:
                 self.chosen.append(column)
             elif self._options.features is None and _is_earlier_answer(names, column):
                 self._reasons[column] = "an earlier answer"
-            elif is_influx and names[column] in influx.BOOKKEEPING:
+            elif is_influx and self.names[column].lower() in influx.BOOKKEEPING:
                 self._reasons[column] = "InfluxDB's bookkeeping"
             elif reason := self._reason_in_name(names[column]):
                 self._reasons[column] = reason

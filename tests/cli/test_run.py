@@ -2,9 +2,11 @@ import gzip
 import json
 import sys
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -206,6 +208,25 @@ def test_freeze_answers_and_leaves_the_model_alone(evostream):
     assert (
         "Cannot read gone.evo" in evostream("run", "in.csv", "--model", "gone.evo", "--freeze", status=1).err
     )
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.jsonl", "out.parquet"])
+def test_explain_gives_each_alarms_reasons_from_before_it_was_learned(evostream, name):
+    values = points(1500, centres=(0,))
+    values[1000:, 1] += 40
+    Path("in.csv").write_text('x,"=y, in"\n' + "".join(f"{x},{y}\n" for x, y in values.tolist()))
+    evostream("run", "in.csv", "--explain", "-o", name)
+    read = {
+        "out.csv": pd.read_csv,
+        "out.jsonl": partial(pd.read_json, lines=True),
+        "out.parquet": pd.read_parquet,
+    }
+    written = read[name](name)
+    assert written.reasons.notna().tolist() == written.anomaly.astype(bool).tolist()
+    detector = MultivariateGaussianAnomaly()
+    detector.learn_many(values[:1000])
+    share = detector.explain_one(dict(enumerate(values[1000])))[1]
+    assert written.reasons[1000] == "'" * (name == "out.csv") + f"=y, in {share:.0%}"
 
 
 def test_a_saved_clusterer_stays_one_and_keeps_the_types_of_its_features(evostream):
