@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from evostream.estimators.model_file import load as load
     from evostream.estimators.model_file import read_notes as read_notes
     from evostream.estimators.monitor import Monitor as Monitor
+    from evostream.estimators.per_key import PerKey as PerKey
+    from evostream.estimators.per_key import RetiredKeysWarning as RetiredKeysWarning
     from evostream.estimators.tables import Columns as Columns
     from evostream.gaussian.matrix import overlap_matrix as overlap_matrix
     from evostream.gaussian.merge_pass import merge_overlapping as merge_overlapping
@@ -29,7 +31,9 @@ _HOMES = {
     "ModelFileError": "estimators.model_file",
     "Monitor": "estimators.monitor",
     "MultivariateGaussianAnomaly": "estimators.detector",
+    "PerKey": "estimators.per_key",
     "Processed": "estimators.detector",
+    "RetiredKeysWarning": "estimators.per_key",
     "load": "estimators.model_file",
     "read_notes": "estimators.model_file",
     "merge_moments": "gaussian.moments",

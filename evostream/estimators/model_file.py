@@ -27,6 +27,9 @@ KINDS = {
     "detector": "evostream:MultivariateGaussianAnomaly",
     "monitor": "evostream:Monitor",
 }
+# A fleet's file is an SQLite database, whose header has a place for the mark of its application.
+FLEET_MARK, _MARK_AT, _SQLITE = b"evos", 68, b"SQLite format 3\0"
+_FLEET_FILE = "evostream.estimators.fleet_file"
 Pathlike = str | os.PathLike[str]
 # What the libraries, and the checks on a state, raise for a file that is not what its header says.
 DAMAGE = (
@@ -75,6 +78,8 @@ def load(path: Pathlike) -> Any:
     {0: {'celsius': 20.5}}
 
     """
+    if _is_fleet(path):
+        return pkgutil.resolve_name(_FLEET_FILE).read(path)
     with _opened(path) as (header, archive):
         # Each is read whole, so that its checksum is tested before NumPy believes the array's own header.
         arrays = {
@@ -111,20 +116,26 @@ def read_notes(path: Pathlike) -> dict[str, Any] | None:
     {'offset': 120}
 
     """
+    if _is_fleet(path):
+        return pkgutil.resolve_name(_FLEET_FILE).read_header(path).get("notes")
     with _opened(path) as (header, _):
         return header.get("notes")
 
 
+def _is_fleet(path: Pathlike) -> bool:
+    with open(path, "rb") as file:
+        start = file.read(_MARK_AT + len(FLEET_MARK))
+    return start.startswith(_SQLITE) and start[_MARK_AT:] == FLEET_MARK
+
+
+def full_header(contents: Contents, notes: dict[str, Any] | None) -> dict[str, Any]:
+    return {"format": FORMAT, "version": VERSION, **contents.header, "notes": notes}
+
+
 def write(path: Pathlike, contents: Contents, notes: dict[str, Any] | None) -> None:
     """Replace the file at once, and only a sound one with a sound one."""
-    header = json.dumps(
-        {"format": FORMAT, "version": VERSION, **contents.header, "notes": notes}, allow_nan=False
-    )
-    target = Path(path).resolve()
-    if target.exists() and not (target.is_file() and target.stat().st_size == 0):
-        _require_sound(target, "{error} It was not overwritten: move it, or save to another path.")
-    draft = target.with_name(f".{target.name[:100]}.{uuid.uuid4().hex[:8]}.tmp")
-    try:
+    header = json.dumps(full_header(contents, notes), allow_nan=False)
+    with replacing(path) as draft:
         with draft.open("xb") as file:
             with zipfile.ZipFile(file, "w") as archive:
                 archive.writestr(zipfile.ZipInfo(HEADER), header)
@@ -134,6 +145,17 @@ def write(path: Pathlike, contents: Contents, notes: dict[str, Any] | None) -> N
             file.flush()
             os.fsync(file.fileno())
         _require_sound(draft, "The model was not saved, since its file would not open again: {error}")
+
+
+@contextmanager
+def replacing(path: Pathlike) -> Iterator[Path]:
+    """The path of a draft, which then takes the place of a sound model, an empty file or nothing."""
+    target = Path(path).resolve()
+    if target.exists() and not (target.is_file() and target.stat().st_size == 0):
+        _require_sound(target, "{error} It was not overwritten: move it, or save to another path.")
+    draft = target.with_name(f".{target.name[:100]}.{uuid.uuid4().hex[:8]}.tmp")
+    try:
+        yield draft
         if target.exists():
             shutil.copymode(target, draft)
         draft.replace(target)
@@ -163,17 +185,24 @@ def _opened(path: Pathlike) -> Iterator[tuple[dict[str, Any], zipfile.ZipFile]]:
                 is_ours = isinstance(header, dict) and header.get("format") == FORMAT
                 if not is_ours:
                     raise foreign
-                if header["version"] > VERSION:
-                    raise ModelFileError(
-                        f"{os.fspath(path)} has format version {header['version']}, which is newer than the "
-                        f"{VERSION} that this release reads. Upgrade evostream."
-                    )
+                require_readable(header, path)
                 yield header, archive
         except ModelFileError:
             raise
         except (*DAMAGE, OSError) as error:
-            damaged = ModelFileError(f"{os.fspath(path)} is damaged ({error}). Restore it from a copy.")
-            raise damaged if is_ours else foreign from None
+            raise damaged(path, error) if is_ours else foreign from None
+
+
+def require_readable(header: dict[str, Any], path: Pathlike) -> None:
+    if header["version"] > VERSION:
+        raise ModelFileError(
+            f"{os.fspath(path)} has format version {header['version']}, which is newer than the "
+            f"{VERSION} that this release reads. Upgrade evostream."
+        )
+
+
+def damaged(path: Pathlike, error: Exception) -> ModelFileError:
+    return ModelFileError(f"{os.fspath(path)} is damaged ({error}). Restore it from a copy.")
 
 
 def encoded(value: Any) -> Any:

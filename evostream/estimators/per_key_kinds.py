@@ -1,0 +1,147 @@
+"""What `PerKey` becomes around each kind of model: that model's methods, and their answers put together."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from river import base
+
+from evostream.engine.engine import Processed
+from evostream.estimators.clusterer import EvolvingGaussianClusterer
+from evostream.estimators.detector import MultivariateGaussianAnomaly
+from evostream.estimators.features import Sample
+from evostream.estimators.per_key import LEARNS, READS, PerKey
+from evostream.estimators.per_key_roster import Stay
+from evostream.estimators.per_key_rows import KeyedRows
+from evostream.estimators.per_key_shelf import Reply
+
+_TYPES = {"cluster": np.int64, "score": np.float64, "anomaly": np.bool_, "incident": np.int64}
+
+
+class KeyedChange(NamedTuple):
+    """A monitor's `Change`, with its row in the fleet's batch, and the key whose incident it is."""
+
+    row: int
+    event: str
+    incident: Any
+    key: Hashable
+
+
+def class_for(model: Any) -> type[PerKey]:
+    # River's isinstance would take a pipeline for its last step.
+    for kind, fleet in _CLASSES.items():
+        if issubclass(type(model), kind):
+            return fleet
+    raise TypeError(
+        "PerKey wraps an EvolvingGaussianClusterer, a MultivariateGaussianAnomaly or a Monitor, "
+        f"not {model.__name__ + ' itself: call it' if isinstance(model, type) else type(model).__name__}. "
+        "In a pipeline, wrap only that step."
+    )
+
+
+def _column(name: str, rows: KeyedRows, parts: Iterable[tuple[Stay, Any]]) -> np.ndarray:
+    whole: np.ndarray = np.empty(len(rows.batch.values), _TYPES[name])
+    for stay, values in parts:
+        whole[stay.rows] = values
+    return whole
+
+
+def _only_answer(name: str, rows: KeyedRows, replies: list[tuple[Stay, Reply]]) -> Any:
+    return rows.batch.answer(name, _column(name, rows, ((stay, reply.answer) for stay, reply in replies)))
+
+
+def _processed(rows: KeyedRows, parts: list[tuple[Stay, Processed]]) -> Processed:
+    columns = {
+        name: _column(name, rows, ((stay, getattr(part, name)) for stay, part in parts))
+        for name in Processed._fields
+    }
+    return Processed(*map(rows.batch.answer, columns, columns.values()))
+
+
+class PerKeyClusterer(PerKey, base.Clusterer):
+    """`PerKey` around a clusterer. Cluster ids count within each key."""
+
+    def learn_one(self, x: Sample, w: float = 1.0, t: Any = None) -> None:
+        """Teach the sample to its key's model."""
+        self._feed("learn_one", x, t, LEARNS, w=w)
+
+    def predict_one(self, x: Sample, t: Any = None) -> int:
+        """The sample's cluster within its key, or -1 for an unknown key."""
+        return self._ask("predict_one", x, t)
+
+    def predict_proba_one(self, x: Sample, t: Any = None) -> dict[int, float]:
+        """The probability of each of its key's clusters."""
+        return self._ask("predict_proba_one", x, t)
+
+    def learn_many(self, X: Any, w: Any = None, t: Any = None, *, keys: Any = None) -> None:
+        """`learn_one` for each row. If any row is refused, no key learns."""
+        self._run("learn_many", self._read(X, keys, w, t), LEARNS)
+
+    def predict_many(self, X: Any, t: Any = None, *, keys: Any = None) -> Any:
+        """`predict_one` for each row."""
+        rows = self._read(X, keys, None, t)
+        return _only_answer("cluster", rows, self._run("predict_many", rows, READS))
+
+
+class PerKeyDetector(PerKey, base.AnomalyDetector):
+    """`PerKey` around a detector."""
+
+    def learn_one(self, x: Sample, w: float = 1.0, t: Any = None) -> None:
+        """Teach the sample to its key's model."""
+        if self.model.learn:
+            self._feed("learn_one", x, t, LEARNS, w=w)
+
+    def score_one(self, x: Sample, t: Any = None) -> float:
+        """How anomalous the sample is for its key, in [0, 1). It is 0 for an unknown key."""
+        return self._ask("score_one", x, t)
+
+    def is_anomaly(self, x: Sample, t: Any = None) -> bool:
+        """Whether the sample earns an alarm from its key's model."""
+        return self._ask("is_anomaly", x, t)
+
+    def log_density_one(self, x: Sample, t: Any = None) -> float:
+        """The natural logarithm of its key's density at the sample."""
+        return self._ask("log_density_one", x, t)
+
+    def explain_one(self, x: Sample, t: Any = None) -> dict[Hashable, float]:
+        """Each feature's share of the sample's anomaly, the largest first."""
+        return self._ask("explain_one", x, t)
+
+    def learn_many(self, X: Any, w: Any = None, t: Any = None, *, keys: Any = None) -> None:
+        """`learn_one` for each row. If any row is refused, no key learns."""
+        rows = self._read(X, keys, w, t)
+        if self.model.learn:
+            self._run("learn_many", rows, LEARNS)
+
+    def score_many(self, X: Any, t: Any = None, *, keys: Any = None) -> Any:
+        """`score_one` for each row."""
+        rows = self._read(X, keys, None, t)
+        return _only_answer("score", rows, self._run("score_many", rows, READS))
+
+    def process_many(
+        self, X: Any, w: Any = None, t: Any = None, *, keys: Any = None, learn: bool = True
+    ) -> Processed:
+        """For each row in turn: its cluster, score and alarm, and then learn it unless `learn` is False."""
+        rows = self._read(X, keys, w if learn else 0.0, t)
+        replies = self._run("process_many", rows, LEARNS if learn and self.model.learn else READS)
+        return _processed(rows, [(stay, reply.answer) for stay, reply in replies])
+
+    def explain_many(
+        self, X: Any, w: Any = None, t: Any = None, *, keys: Any = None, learn: bool = True
+    ) -> tuple[Processed, dict[int, dict[Hashable, float]]]:
+        """`process_many`, and for each row with an alarm what `explain_one` said before it was learned."""
+        rows = self._read(X, keys, w if learn else 0.0, t)
+        replies = self._run("explain_many", rows, LEARNS if learn and self.model.learn else READS)
+        reasons = {
+            int(stay.rows[row]): shares for stay, reply in replies for row, shares in reply.answer[1].items()
+        }
+        answers = _processed(rows, [(stay, reply.answer[0]) for stay, reply in replies])
+        return answers, dict(sorted(reasons.items()))
+
+
+_CLASSES: dict[type, type[PerKey]] = {
+    EvolvingGaussianClusterer: PerKeyClusterer,
+    MultivariateGaussianAnomaly: PerKeyDetector,
+}
