@@ -49,7 +49,7 @@ class Member(NamedTuple):
     def progress(self) -> tuple[Any, ...]:
         """What differs once the model has changed, even if it was called without the fleet."""
         model = self.model
-        settings = getattr(model, "_judge", None), getattr(model, "learn", None)
+        settings = [getattr(model, name) for name in model._mutable_attributes]
         return self.last_row, counted(model).n_samples, getattr(model, "n_rows", 0), settings
 
 

@@ -90,7 +90,7 @@ class PerKey(base.Estimator):
         self._shelf = Shelf(self.model)
         self._features: dict[Hashable, None] = {}
         self._clock: str | None = None
-        self._tried: tuple[int, str] | None = None
+        self._tried: tuple[set[Hashable], str | None] = set(), None
         self._saved: fleet_file.Saved | None = None
         self._lock = threading.RLock()
 
@@ -105,7 +105,8 @@ class PerKey(base.Estimator):
     def __getstate__(self) -> dict[str, Any]:
         """With copies, since they are pickled after the lock is let go."""
         with self._lock:
-            return copy.deepcopy(self.__dict__ | {"_lock": None, "_saved": None})
+            shelf = Shelf(self.model, {key: self._shelf.model(key) for key in self}, self.n_samples)
+            return copy.deepcopy(self.__dict__ | {"_lock": None, "_saved": None, "_shelf": shelf})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, _lock=threading.RLock())
@@ -125,7 +126,7 @@ class PerKey(base.Estimator):
         with self._lock:
             if key not in self:
                 raise KeyError(key)
-            return self._shelf.model(plain_key(key))
+            return self._shelf.lend(plain_key(key))
 
     def __iter__(self) -> Iterator[Hashable]:
         return iter(self.keys())
@@ -142,7 +143,7 @@ class PerKey(base.Estimator):
     def items(self) -> list[tuple[Hashable, Any]]:
         """Each key with its model."""
         with self._lock:
-            return [(key, self._shelf.model(key)) for key in self._roster.last_rows]
+            return [(key, self._shelf.lend(key)) for key in self._roster.last_rows]
 
     @property
     def features(self) -> tuple[Hashable, ...]:
@@ -180,7 +181,9 @@ class PerKey(base.Estimator):
         with self._lock:
             is_known = key in self._roster.last_rows
             if not is_known and (key is None or effect != LEARNS):
-                return getattr(self.model.clone(), method)(rest, t=t, **given)
+                answer = getattr(self.model.clone(), method)(rest, t=t, **given)
+                self._roster.n_rows += key is not None
+                return answer
             clock.require_same_clock(self._clock, kind, None, time_key)
             model = self._shelf.lend(key) if is_known else self.model.clone()
             counts = counted(model)
@@ -204,19 +207,19 @@ class PerKey(base.Estimator):
         """Call the method of each key's model with its rows."""
         with self._lock:
             retired: list[Hashable] = []
+            stays = [] if effect == LEARNS else self._roster.look_up(rows.groups)
             if effect == LEARNS and rows.groups:
                 self._admit(rows)
                 stays, retired = self._roster.enter_many(rows.groups)
-            else:
-                stays = self._roster.look_up(rows.groups)
-                if effect == PASSES and stays:
-                    clock.require_same_clock(self._clock, rows.clock, None, counted(self.model).time_key)
-                    self._roster.note(stays, len(rows.batch.values))
+            elif effect == PASSES:
+                if stays:
+                    self._admit(rows)
+                self._roster.note(stays, len(rows.batch.values))
             visits = []
             for stay in stays:
                 columns, own = rows.part(stay.rows)
                 visits.append(Visit(stay.key, stay.is_new, stay.is_kept, columns, own | given))
-            replies = self._shelf.run(Round(method, visits, retired))
+            replies = self._shelf.run(Round(method, visits, retired, effect != READS))
             if retired:
                 self._tell(retired)
             return list(zip(stays, replies, strict=True))
@@ -224,11 +227,12 @@ class PerKey(base.Estimator):
     def _admit(self, rows: KeyedRows) -> None:
         """Refuse what any one key would refuse, by trying all the features and a stamp on a blank model."""
         clock.require_same_clock(self._clock, rows.clock, None, counted(self.model).time_key)
-        features = self._features | dict.fromkeys(rows.batch.names)
-        if self._tried != (len(features), rows.clock):
-            stamp = rows.arguments["t"][:1] if "t" in rows.arguments else None
-            self.model.clone().learn_many(Columns(tuple(features), np.zeros((1, len(features)))), t=stamp)
-        self._features, self._clock, self._tried = features, rows.clock, (len(features), rows.clock)
+        names = (*self._features, *(name for name in rows.batch.names if name not in self._features))
+        if not (self._tried[0].issuperset(names) and self._tried[1] == rows.clock):
+            trial, stamp = self.model.clone(), rows.arguments["t"][:1] if "t" in rows.arguments else None
+            trial.learn_many(Columns(names, np.zeros((1, len(names)))), t=stamp)
+            self._features, self._tried = dict.fromkeys(counted(trial).features), (set(names), rows.clock)
+        self._clock = rows.clock
 
     def _tell(self, retired: list[Hashable]) -> None:
         # Python remembers each text that it has warned of, so only the first names a key.
@@ -239,19 +243,6 @@ class PerKey(base.Estimator):
         )
         warning.keys = tuple(retired)
         warnings.warn(warning, stacklevel=4)
-
-    @contextmanager
-    def _kept_on(self, other_shelf: Callable[[Shelf], Shelf]) -> Iterator[None]:
-        """For `evostream.dask`: keep the models on another shelf for a while."""
-        with self._lock:
-            if type(self._shelf) is not Shelf:
-                raise ValueError("This fleet is on a cluster already. Leave that `with` block first.")
-            self._shelf = other_shelf(self._shelf)
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._shelf = copy.copy(self._shelf)
 
     def save(self, path: str | os.PathLike[str], notes: dict[str, Any] | None = None) -> None:
         """Write all keys to one file, atomically, for `evostream.load`. Only a sound model is overwritten.
@@ -320,10 +311,26 @@ class PerKey(base.Estimator):
             fleet._roster.last_rows.update(self._roster.last_rows)
             fleet._roster.n_rows, fleet._roster.n_retired = self.n_rows, self.n_retired
             retired = fleet._roster.make_room()
-            fleet._shelf = Shelf(fleet.model, {key: copy_of(self[key]) for key in fleet}, self.n_samples)
+            fleet._shelf = Shelf(
+                fleet.model, {key: copy_of(self._shelf.model(key)) for key in fleet}, self.n_samples
+            )
         if retired:
             fleet._tell(retired)
         return fleet
 
     def __str__(self) -> str:
         return f"PerKey({self.model})"
+
+
+@contextmanager
+def kept_on(fleet: PerKey, other_shelf: Callable[[Shelf], Shelf]) -> Iterator[None]:
+    """For `evostream.dask`: keep a fleet's models on another shelf for a while."""
+    with fleet._lock:
+        if type(fleet._shelf) is not Shelf:
+            raise ValueError("This fleet is on a cluster already. Leave that `with` block first.")
+        fleet._shelf = other_shelf(fleet._shelf)
+    try:
+        yield
+    finally:
+        with fleet._lock:
+            fleet._shelf = fleet._shelf.plain()

@@ -12,12 +12,15 @@ from evostream.engine.engine import Processed
 from evostream.estimators.clusterer import EvolvingGaussianClusterer
 from evostream.estimators.detector import MultivariateGaussianAnomaly
 from evostream.estimators.features import Sample
-from evostream.estimators.per_key import LEARNS, READS, PerKey
+from evostream.estimators.monitor import Monitor
+from evostream.estimators.monitor_answers import Band, Incident, Verdict, Verdicts
+from evostream.estimators.per_key import LEARNS, PASSES, READS, PerKey
 from evostream.estimators.per_key_roster import Stay
 from evostream.estimators.per_key_rows import KeyedRows
 from evostream.estimators.per_key_shelf import Reply
 
-_TYPES = {"cluster": np.int64, "score": np.float64, "anomaly": np.bool_, "incident": np.int64}
+# What a blank model answers, which stands for the rows of unknown keys.
+_BLANK = {"cluster": np.int64(-1), "score": np.float64(0), "anomaly": np.False_, "incident": np.int64(-1)}
 
 
 class KeyedChange(NamedTuple):
@@ -25,7 +28,7 @@ class KeyedChange(NamedTuple):
 
     row: int
     event: str
-    incident: Any
+    incident: Incident
     key: Hashable
 
 
@@ -42,7 +45,7 @@ def class_for(model: Any) -> type[PerKey]:
 
 
 def _column(name: str, rows: KeyedRows, parts: Iterable[tuple[Stay, Any]]) -> np.ndarray:
-    whole: np.ndarray = np.empty(len(rows.batch.values), _TYPES[name])
+    whole = np.full(len(rows.batch.values), _BLANK[name])
     for stay, values in parts:
         whole[stay.rows] = values
     return whole
@@ -141,7 +144,57 @@ class PerKeyDetector(PerKey, base.AnomalyDetector):
         return answers, dict(sorted(reasons.items()))
 
 
+class PerKeyMonitor(PerKey, base.AnomalyDetector):
+    """`PerKey` around a monitor. Incident ids count within each key."""
+
+    def process_one(self, x: Sample, t: Any = None, learn: bool = True) -> Verdict:
+        """Its key's verdict on the row. With `learn=False` no key is made."""
+        return self._feed("process_one", x, t, LEARNS if learn else PASSES, learn=learn)
+
+    def learn_one(self, x: Sample, t: Any = None) -> None:
+        """`process_one`, without the answers."""
+        self._feed("learn_one", x, t, LEARNS)
+
+    def score_one(self, x: Sample, t: Any = None) -> float:
+        """The score that the row would get if it came next for its key. It is 0 for an unknown key."""
+        return self._ask("score_one", x, t)
+
+    def learn_many(self, X: Any, t: Any = None, *, keys: Any = None) -> None:
+        """`process_many`, without the answers."""
+        self._run("learn_many", self._read(X, keys, None, t), LEARNS)
+
+    def process_many(self, X: Any, t: Any = None, learn: bool = True, *, keys: Any = None) -> Verdicts:
+        """`process_one` for each row. Bands are in the order of `features`, and each change has a `key`."""
+        rows = self._read(X, keys, None, t)
+        with self._lock:
+            replies = self._run("process_many", rows, LEARNS if learn else PASSES, learn=learn)
+            places = {feature: place for place, feature in enumerate(self.features)}
+        bands = np.full((len(Band._fields), len(rows.batch.values), len(places)), np.nan)
+        changes: list[Any] = []
+        for stay, (verdicts, features) in replies:
+            # A key has a feature that the fleet lacks only if its model was taught it directly.
+            own = [at for at, feature in enumerate(features) if feature in places]
+            columns = [places[features[at]] for at in own]
+            bands[:, stay.rows[:, None], columns] = np.array(verdicts.expected)[:, :, own]
+            changes += [
+                KeyedChange(int(stay.rows[row]), event, incident, stay.key)
+                for row, event, incident in verdicts.changes
+            ]
+        answers = {
+            name: _column(name, rows, ((stay, getattr(reply.answer, name)) for stay, reply in replies))
+            for name in _BLANK
+        }
+        changes.sort(key=lambda change: change.row)
+        return Verdicts(**answers, expected=Band(*bands), changes=changes)
+
+    @property
+    def incidents(self) -> dict[Hashable, list[Incident]]:
+        """The recent incidents of each key that has had any."""
+        return {key: incidents for key, monitor in self.items() if (incidents := monitor.incidents)}
+
+
 _CLASSES: dict[type, type[PerKey]] = {
     EvolvingGaussianClusterer: PerKeyClusterer,
     MultivariateGaussianAnomaly: PerKeyDetector,
+    Monitor: PerKeyMonitor,
 }

@@ -51,16 +51,13 @@ class Roster:
         return stays, []
 
     def look_up(self, groups: dict[Hashable, np.ndarray]) -> list[Stay]:
-        """The stays of a batch that makes no key. One blank model answers for all the strangers."""
-        stays = [Stay(key, rows, False, True) for key, rows in groups.items() if key in self.last_rows]
-        if strangers := [rows for key, rows in groups.items() if key not in self.last_rows]:
-            stays.append(Stay(None, np.sort(np.concatenate(strangers)), True, False))
-        return stays
+        """The stays of a batch that makes no key. The rows of strangers are in none."""
+        return [Stay(key, rows, False, True) for key, rows in groups.items() if key in self.last_rows]
 
     def note(self, stays: list[Stay], n_rows: int) -> None:
         """Note a batch for which there is room."""
         first, self.n_rows = self.n_rows, self.n_rows + n_rows
-        for stay in sorted((stay for stay in stays if stay.is_kept), key=lambda stay: stay.rows[-1]):
+        for stay in sorted(stays, key=lambda stay: stay.rows[-1]):
             self._touch(stay.key, first + int(stay.rows[-1]))
 
     def _enter_in_turn(self, groups: dict[Hashable, np.ndarray], n: int) -> tuple[list[Stay], list[Hashable]]:

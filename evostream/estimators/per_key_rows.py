@@ -10,7 +10,7 @@ import numpy as np
 
 from evostream.estimators import clock
 from evostream.estimators.features import Sample, numbers_in
-from evostream.estimators.tables import Batch, Columns, read_batch, unmasked
+from evostream.estimators.tables import Batch, Columns, positional_names, read_batch, unmasked
 
 Names = tuple[Hashable, ...]
 
@@ -74,55 +74,65 @@ class KeyedRows(NamedTuple):
 
 
 def read_rows(X: Any, keys: Any, w: Any, t: Any, by: Names, known: Names, model: Any) -> KeyedRows:
-    """`known` are the fleet's features, and `model` says which columns are stamps."""
-    X, found = _without_keys(X, by, are_given=keys is not None)
-    batch = read_batch(X, known, model.time_key)
-    n = len(batch.values)
-    if keys is not None:
-        found = _given_keys(keys, n, len(by))
-    elif found is None and n:
-        raise ValueError(
-            f"X has no column {' and '.join(map(repr, by))} to take the keys from. "
-            "Give a data frame or Columns that has it, or give each row's key in keys=."
-        )
-    arguments = {} if w is None else {"w": clock.read_weights(w, n)}
-    t = batch.stamps if t is None else t
-    kind, _ = clock.read_stamps(t, n)
-    if t is not None:
-        arguments["t"] = np.broadcast_to(unmasked(t), n)
-    return KeyedRows(batch, _grouped(found or [], by), arguments, kind)
-
-
-def _without_keys(X: Any, by: Names, are_given: bool) -> tuple[Any, list[Any] | None]:
-    """The table without the keys' columns, and each row's key if all those columns are there."""
+    """`known` are the fleet's features, and the blank `model` reads and checks their columns."""
     frame = (
         None if isinstance(X, np.ndarray | Columns) else nw.from_native(X, eager_only=True, pass_through=True)
     )
     if isinstance(frame, nw.DataFrame):
-        present: list[Any] = [name for name in by if name in frame.columns]
-        columns = [frame.get_column(name).to_list() for name in present]
-        X = frame.drop(present).to_native()
-    elif isinstance(X, Columns) or not are_given:
-        X, columns = _without_columns(X, by)
+        rest, found, stamps = _part_frame(frame, by, model.time_key)
     else:
-        columns = []
-    if len(columns) < len(by):
-        return X, None
-    return X, columns[0] if len(by) == 1 else list(zip(*columns, strict=True))
+        known += tuple(name for name in getattr(model, "categorical", None) or () if name not in known)
+        frame, table = None, _named(X, known if keys is not None else (), model.time_key)
+        rest, found, stamps = _part_columns(table, by, model.time_key)
+    has_keys = len(found) == len(by)
+    if keys is None and not has_keys and len(rest.values if isinstance(rest, Columns) else rest):
+        raise ValueError(
+            f"X has no column {' and '.join(map(repr, by))} to take the keys from. "
+            "Give a data frame or Columns that has it, or give each row's key in keys=."
+        )
+    names, values = model.as_columns(rest)
+    if keys is not None:
+        keys = _given_keys(keys, len(values), len(by))
+    else:
+        keys = found[0] if has_keys and len(by) == 1 else list(zip(*found, strict=True))
+    arguments = {} if w is None else {"w": clock.read_weights(w, len(values))}
+    t = stamps if t is None else t
+    kind, _ = clock.read_stamps(t, len(values))
+    if t is not None:
+        arguments["t"] = np.broadcast_to(unmasked(t), len(values))
+    return KeyedRows(Batch(tuple(names), values, None, frame), _grouped(keys, by), arguments, kind)
 
 
-def _without_columns(X: Any, by: Names) -> tuple[Any, list[list[Any]]]:
+def _part_frame(frame: Any, by: Names, time_key: Hashable | None) -> tuple[Any, list[list[Any]], Any]:
+    """The table without the keys' columns, those of them that it had, and its stamps if it has any."""
+    present = [name for name in by if name in frame.columns]
+    is_stamped = time_key is not None and time_key in frame.columns
+    stamps = frame.get_column(time_key).to_numpy() if is_stamped else None
+    return frame.drop(present).to_native(), [frame.get_column(name).to_list() for name in present], stamps
+
+
+def _part_columns(table: Columns, by: Names, time_key: Hashable | None) -> tuple[Any, list[list[Any]], Any]:
+    names, array = list(table.names), table.values
+    places = [names.index(name) for name in by if name in names]
+    stamps = array[:, names.index(time_key)] if time_key is not None and time_key in names else None
+    if places:
+        table = Columns([name for name in names if name not in by], np.delete(array, places, axis=1))
+    return table, [array[:, place].tolist() for place in places], stamps
+
+
+def _named(X: Any, known: Names, time_key: Hashable | None) -> Columns:
+    """A 2-D array, with a name of its own for each column."""
     given = X.values if isinstance(X, Columns) else X
     # As objects, or one text would make text of all, and one float would round long ids.
     array = unmasked(given) if isinstance(given, np.ndarray) else np.asarray(given, object)
-    if array.ndim != 2:
-        return X, []
-    names = list(X.names if isinstance(X, Columns) else range(array.shape[1]))
-    places = [names.index(name) for name in by if name in names]
-    if not places or len(names) != array.shape[1]:
-        return X, []
-    rest = Columns([name for name in names if name not in by], np.delete(array, places, axis=1))
-    return rest, [array[:, place].tolist() for place in places]
+    if array.ndim == 2:
+        names = (
+            tuple(X.names) if isinstance(X, Columns) else positional_names(array.shape[1], known, time_key)
+        )
+        if len(set(names)) == len(names) == array.shape[1]:
+            return Columns(names, array)
+    # It has no rows, or else this says what is wrong with it.
+    return Columns(*read_batch(X, known, time_key)[:2])
 
 
 def _given_keys(keys: Any, n: int, width: int) -> list[Any]:

@@ -24,6 +24,7 @@ class Round(NamedTuple):
     method: str
     visits: list[Visit]
     retired: list[Hashable]
+    changes_models: bool
 
 
 class Reply(NamedTuple):
@@ -71,8 +72,9 @@ class Shelf:
             replies.append(Reply(answer, counted(model).features))
         return replies
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Shelf, (self.blank, self.models, self.n_samples)
+    def plain(self) -> Shelf:
+        """A shelf in this process, to succeed this one."""
+        return self
 
 
 def counted(model: Any) -> Any:

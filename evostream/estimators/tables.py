@@ -90,7 +90,7 @@ def _read_array(X: Any, known: tuple[Hashable, ...], time_key: Hashable | None) 
             f"not {type(X).__name__} of shape {array.shape}. "
             "Use X.reshape(-1, 1) for one feature, and the _one methods for dicts."
         )
-    names = tuple(X.names) if isinstance(X, Columns) else _positional_names(array.shape[1], known, time_key)
+    names = tuple(X.names) if isinstance(X, Columns) else positional_names(array.shape[1], known, time_key)
     if len(names) != array.shape[1] or len(set(names)) != len(names):
         repeated = [name for name, count in Counter(names).items() if count > 1]
         found = f"{repeated[0]!r} twice" if repeated else f"{len(names)} names"
@@ -109,7 +109,7 @@ def _read_array(X: Any, known: tuple[Hashable, ...], time_key: Hashable | None) 
     return Batch(names, array.astype(np.float64, copy=False), stamps, None)
 
 
-def _positional_names(
+def positional_names(
     width: int, known: tuple[Hashable, ...], time_key: Hashable | None
 ) -> tuple[Hashable, ...]:
     """Columns are the features 0, 1, 2... unless the model knows its features by other names."""

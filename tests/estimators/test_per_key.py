@@ -15,9 +15,11 @@ from river import anomaly, base, compose, preprocessing
 from evostream import (
     Columns,
     EvolvingGaussianClusterer,
+    Monitor,
     MultivariateGaussianAnomaly,
     PerKey,
     RetiredKeysWarning,
+    load,
 )
 from tests.estimators.support import NAMES, blobs, dicts, knowledge
 
@@ -136,6 +138,49 @@ def test_an_array_may_hold_the_key_and_numbers_of_any_type_are_one_key():
         (2**60 + 1, int, 1),
     ]
     assert fleet.features == (1,)
+
+
+def faulty_stream(n=1600):
+    """Two hosts in turn, each of which has a fault."""
+    X = np.random.default_rng(0).normal(size=(n, 3))
+    X[n - 300 : n - 260 : 2, 0] += 30
+    X[n - 279 : n - 240 : 2, 2] += 30
+    return X, ["x", "y"] * (n // 2), 30.0 * np.arange(n)
+
+
+def test_monitors_give_their_own_bands_and_incidents(tmp_path):
+    (X, keys, t), fleet = faulty_stream(), PerKey(Monitor(), by="host")
+    lone, first = {"x": Monitor(), "y": Monitor()}, {"x": {"c": 0.0}, "y": {"b": 0.0}}
+    for key, x in first.items():  # so that each has its features in another order
+        assert fleet.process_one(x | {"host": key}, t=-1).score == lone[key].process_one(x, t=-1).score
+    fleet.save(tmp_path / "m")
+    fleet = load(tmp_path / "m")
+    verdicts, changes = fleet.process_many(Columns(NAMES, X), t, keys=keys), []
+    for start, (key, monitor) in enumerate(lone.items()):
+        own = monitor.process_many(Columns(NAMES, X[start::2]), t[start::2])
+        for name in ("score", "anomaly", "incident", "cluster"):
+            np.testing.assert_array_equal(getattr(verdicts, name)[start::2], getattr(own, name))
+        order = [monitor.features.index(name) for name in fleet.features]
+        np.testing.assert_array_equal(
+            np.array(verdicts.expected)[:, start::2], np.array(own.expected)[..., order]
+        )
+        changes += [(start + 2 * row, event, incident, key) for row, event, incident in own.changes]
+        assert fleet.incidents[key] == monitor.incidents
+    assert verdicts.changes == sorted(changes)
+
+
+def test_frozen_monitors_follow_their_rows_and_make_no_key(tmp_path):
+    (X, keys, t), fleet, lone = faulty_stream(), PerKey(Monitor(), by="host"), Monitor()
+    fleet.learn_many(X[:1000:2], t[:1000:2], keys=keys[:1000:2])
+    lone.learn_many(X[:1000:2], t[:1000:2])
+    fleet.save(tmp_path / "m")
+    verdicts = fleet.process_many(X[1000:], t[1000:], learn=False, keys=keys[1000:])
+    assert verdicts.score[::2].tolist() == lone.process_many(X[1000::2], t[1000::2], False).score.tolist()
+    assert not verdicts.score[1::2].any() and np.isnan(verdicts.expected.high[1::2]).all()
+    assert fleet.process_one({"host": "y", 0: 1.0}, t=t[-1], learn=False).incident == -1
+    fleet.save(tmp_path / "m")
+    assert (fleet.keys(), fleet.n_samples, fleet.n_rows) == (["x"], 500, 1101)
+    assert load(tmp_path / "m").incidents == {"x": lone.incidents}
 
 
 def test_asking_and_frozen_calls_make_no_key_and_change_none():
