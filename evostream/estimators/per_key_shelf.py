@@ -37,7 +37,7 @@ class Shelf:
 
     def __init__(self, blank: Any, models: dict[Hashable, Any] | None = None, n_samples: int = 0) -> None:
         self.blank = blank
-        self.models = models or {}
+        self.models = {} if models is None else models
         self.n_samples = n_samples
 
     def model(self, key: Hashable) -> Any:

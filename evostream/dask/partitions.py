@@ -1,4 +1,4 @@
-"""Learning from a Dask data frame or array, and answering for one. It needs the extra `dask`.
+"""Learning from a Dask data frame or array, and answering for one.
 
 >>> import dask.array as da
 >>> rng = da.random.default_rng(0)
@@ -17,23 +17,15 @@ import pickle
 from collections.abc import Hashable, Sequence
 from typing import Any, TypeVar
 
+import dask.array as da
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
+from dask.delayed import Delayed, delayed
 
 from evostream.estimators.clusterer import EvolvingGaussianClusterer
 from evostream.estimators.detector import MultivariateGaussianAnomaly, clusterer_of
 from evostream.estimators.tables import Columns
-
-try:
-    import dask.array as da
-    import dask.dataframe as dd
-    import pandas as pd
-    from dask.delayed import Delayed, delayed
-except ImportError as error:
-    raise ImportError(
-        'evostream.dask needs Dask and pandas. In the checkout of evostream, run: pip install ".[dask]"'
-    ) from error
-
-__all__ = ["apply", "learn", "merge_tree"]
 
 Model = TypeVar("Model", EvolvingGaussianClusterer, MultivariateGaussianAnomaly)
 
