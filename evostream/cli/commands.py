@@ -144,6 +144,47 @@ def run(
 
 
 @command
+def watch(
+    sources: Sources = None,
+    as_json: Annotated[bool, Option("--json", help="Print the incidents as JSON Lines.")] = False,
+    output: Annotated[
+        str | None,
+        Option("--output", "-o", metavar="PATH", help="Write each row with its score, incident and bands."),
+    ] = None,
+    metrics: Annotated[
+        str | None,
+        Option(metavar="[HOST:]PORT", help="Serve metrics for Prometheus. Default host: 127.0.0.1."),
+    ] = None,
+    config: ConfigFile = None,
+    strict: Strict = False,
+    quiet: Quiet = False,
+    features: Features = None,
+    ignore: Ignore = None,
+    time: Time = None,
+    time_format: TimeFormat = None,
+    format: Format = None,
+    encoding: Encoding = None,
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    header_line: HeaderLine = None,
+    names: Names = None,
+    sensitivity: Annotated[float | None, _setting("NUMBER", "Above 1 finds more, and pages more.")] = None,
+    season: Annotated[str | None, _setting("SPANS", "auto, none, or cycles such as 1d,1w.")] = None,
+    model: ModelFile = None,
+    freeze: Freeze = False,
+    resume: Resume = False,
+    save_every: SaveEvery = SAVE_EVERY_SECONDS,
+) -> None:
+    """Print each incident in a time series as it opens and closes.
+
+    For example: evostream watch readings.csv --time time
+    """
+    from evostream.cli.watch import watch
+
+    watch(locals())
+
+
+@command
 def replay(
     config: Annotated[
         Path, Argument(metavar="CONFIG", help="A TOML file that names the data and the models' settings.")

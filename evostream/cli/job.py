@@ -33,12 +33,12 @@ class JobOptions:
 
     command: str
     model: Path | None
-    report: Path | None
     strict: bool
     quiet: bool
     save_every: float
     freeze: bool
-    resume: bool = False
+    resume: bool
+    report: Path | None = None
     skip: int = 0
     explain: bool = False
     workers: int | None = None

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter, deque
-from collections.abc import Iterable
+from collections import Counter, defaultdict, deque
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from evostream.files.writing import Added
 RECENT_SAMPLES = 1000
 # River's index takes time and memory in the square of this. A column with more labels holds ids.
 MAX_CLUSTER_LABELS = 2000
+# People label the edges of a fault roughly, so a page this many samples from one is still about it.
+SLACK_SAMPLES = 10
 
 
 def adjusted_rand_index(pairs: Iterable[tuple[int, int]]) -> float:
@@ -73,3 +75,36 @@ class Metrics:
             if self._alarms:
                 results["precision"] = self._true_alarms / self._alarms
         return results
+
+
+class Pages:
+    """Follows a monitor through `add`. A page is the sample at which an incident opens."""
+
+    def __init__(self) -> None:
+        self._labels: defaultdict[Hashable, bytearray] = defaultdict(bytearray)  # by key, as the rest is
+        self._pages: defaultdict[Hashable, dict[int, int]] = defaultdict(dict)  # incident -> sample
+
+    def add(self, samples: Samples, answers: Added) -> None:
+        usable, incidents = samples.usable, answers["incident"].tolist()
+        keys = [None] * len(incidents) if samples.keys is None else samples.keys[usable]
+        labels = np.zeros(len(samples)) if samples.anomaly_labels is None else samples.anomaly_labels
+        for key, is_faulty, incident in zip(keys, (labels[usable] == 1).tolist(), incidents, strict=True):
+            if incident >= 0:
+                self._pages[key].setdefault(incident, len(self._labels[key]))
+            self._labels[key].append(is_faulty)
+
+    def results(self) -> dict[str, int]:
+        """Each unbroken stretch of labels is one incident."""
+        labelled = found = false = 0
+        for key, labels in self._labels.items():
+            pages = np.array(sorted(self._pages[key].values()), int)
+            edges = np.flatnonzero(np.diff(np.frombuffer(labels, np.int8), prepend=0, append=0))
+            firsts = pages.searchsorted(edges[::2] - SLACK_SAMPLES)
+            stops = pages.searchsorted(edges[1::2] + SLACK_SAMPLES)
+            is_false = np.ones(len(pages), bool)
+            for first, stop in zip(firsts, stops, strict=True):
+                is_false[first:stop] = False
+            labelled += len(firsts)
+            found += int((firsts < stops).sum())
+            false += int(is_false.sum())
+        return {"incidents_labelled": labelled, "incidents_found": found, "false_pages": false}

@@ -69,7 +69,7 @@ def locked(path: Path) -> Iterator[None]:
 
 def require_same(model: object, settings: dict[str, object], path: Path) -> None:
     for name, wanted in settings.items():
-        if (saved := getattr(model, name)) != wanted:
+        if (saved := getattr(model, name)) != wanted and setting_text(saved) != setting_text(wanted):
             raise UsageError(
                 f"{path} was made with {name} {setting_text(saved)}, not {setting_text(wanted)}. "
                 "Leave the setting out, or start a new model file."

@@ -6,13 +6,14 @@ from pathlib import Path
 
 from evostream.cli.commentary import Commentary
 from evostream.cli.console import print_facts, print_json, progress_bar, results, tell, warn
-from evostream.cli.metrics import RECENT_SAMPLES, Metrics
+from evostream.cli.metrics import RECENT_SAMPLES, Metrics, Pages
 from evostream.cli.paths import refuse_overwriting
 from evostream.cli.report import Page
 from evostream.cli.scoring import Scorer, new_detector
 from evostream.cli.stopwatch import watching_compiles
+from evostream.cli.watching import Watcher, new_monitor
 from evostream.files.config import load_config
-from evostream.files.errors import InputError
+from evostream.files.errors import InputError, UsageError
 from evostream.files.samples import SampleReader
 from evostream.files.sources import open_source
 
@@ -36,11 +37,23 @@ def replay(config: Path, as_json: bool, strict: bool, report: Path | None) -> No
         reader = SampleReader(table, options, strict=strict, notify=warn)
         commentary = Commentary(lambda note: None, warn, options)
         tally = commentary.tally
+        # The rows of River's sets and of the generators are in no order of time.
+        is_series = settings.file is not None or bool(settings.monitor.given)
+        is_judged = is_series and options.anomaly_label is not None and options.weight is None
+        watcher, pages = (Watcher(new_monitor(settings)) if is_judged else None), Pages()
         with progress_bar(table.name, table.share_read, shown=True) as show_progress:
             for samples in reader:
                 answers = scorer.answer(samples)
                 commentary.add(reader, samples, answers)
                 metrics.add(samples, answers)
+                if watcher is not None:
+                    stopwatch.pause()
+                    try:
+                        pages.add(samples, watcher.answer(samples))
+                    except UsageError as error:
+                        warn(f"Incidents are left out. {error}")
+                        watcher = None
+                    stopwatch.resume()
                 show_progress(tally.rows)
         commentary.finish()
         if not tally.samples:
@@ -49,6 +62,7 @@ def replay(config: Path, as_json: bool, strict: bool, report: Path | None) -> No
         seconds = stopwatch.seconds
         if page:
             page.write(detector)
+    incidents = pages.results() if watcher is not None else {}
     if as_json:
         summary = {
             "data": table.name,
@@ -59,6 +73,7 @@ def replay(config: Path, as_json: bool, strict: bool, report: Path | None) -> No
             "clusters": clusters,
             "alarms": tally.alarms,
             **metrics.results(),
+            **incidents,
             "seconds": seconds,
             "samples_per_second": tally.samples / seconds,
         }
@@ -66,4 +81,7 @@ def replay(config: Path, as_json: bool, strict: bool, report: Path | None) -> No
     else:
         facts = {"data": table.name, **tally.facts(), "clusters": clusters, "alarms": f"{tally.alarms:,}"}
         facts |= {METRIC_TITLES[name]: f"{value:.4f}" for name, value in metrics.results().items()}
+        if incidents:
+            facts["incidents found"] = "{incidents_found:,} of {incidents_labelled:,}".format(**incidents)
+            facts["false pages"] = f"{incidents['false_pages']:,}"
         print_facts(results, facts | {"samples per second": f"{tally.samples / seconds:,.0f}"})

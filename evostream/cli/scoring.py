@@ -40,6 +40,10 @@ def new_detector(config: Config) -> MultivariateGaussianAnomaly:
 
 def resumed_detector(model: Model, path: Path, config: Config, learns: bool) -> MultivariateGaussianAnomaly:
     """The detector that goes on from a saved model. Settings may repeat its own, but not change them."""
+    if isinstance(model, evostream.Monitor):
+        raise UsageError(
+            f"{path} holds a monitor. Go on with it by `evostream watch`, or start a new model file."
+        )
     require_same(model.clusterer, config.clusterer.given, path)
     if not isinstance(model, evostream.MultivariateGaussianAnomaly):
         try:

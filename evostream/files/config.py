@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import tomllib
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
@@ -64,10 +65,8 @@ class ClustererSection(Section):
         if value == "none":
             return None
         try:
-            if duration := _DURATION.fullmatch(str(value)):
-                return timedelta(seconds=float(duration[1]) * _SECONDS[duration[2]])
-            return float(str(value))
-        except (ValueError, OverflowError):
+            return float(str(value)) if (duration := _duration(str(value))) is None else duration
+        except ValueError:
             raise ValueError(
                 f"give auto, none, a number, or a number with a unit ({', '.join(_SECONDS)}), not {value!r}"
             ) from None
@@ -81,11 +80,37 @@ class DetectorSection(Section):
     epsilon: float | None = None
 
 
+class MonitorSection(Section):
+    """Arguments of `Monitor`."""
+
+    sensitivity: float | None = None
+    season: Literal["auto"] | list[timedelta] | None = None
+
+    @field_validator("season", mode="before")
+    @classmethod
+    def _read_season(cls, value: object) -> object:
+        if value in ("auto", "none", None):
+            return None if value == "none" else value
+        parts = value if isinstance(value, list) else str(value).split(",")
+        spans = [part if isinstance(part, timedelta) else _duration(str(part).strip()) for part in parts]
+        if None in spans:
+            raise ValueError(f"give auto, none, or spans with a unit, such as 1d,1w, not {value!r}")
+        return spans
+
+
+def _duration(text: str) -> timedelta | None:
+    with suppress(OverflowError):
+        if match := _DURATION.fullmatch(text):
+            return timedelta(seconds=float(match[1]) * _SECONDS[match[2]])
+    return None
+
+
 class Config(Section):
     data: DataSection = DataSection()
     generator: Generator | None = None
     clusterer: ClustererSection = ClustererSection()
     detector: DetectorSection = DetectorSection()
+    monitor: MonitorSection = MonitorSection()
     path: Path | None = Field(default=None, exclude=True)
 
     @property
@@ -109,11 +134,14 @@ _SECTIONS: dict[str, type[Section]] = {
     "data": DataSection,
     "clusterer": ClustererSection,
     "detector": DetectorSection,
+    "monitor": MonitorSection,
 }
 
 
 def setting_text(value: object) -> str:
     """A model's setting as a flag would give it."""
+    if isinstance(value, list | tuple):
+        return ",".join(map(setting_text, value))
     if not isinstance(value, timedelta):
         return "none" if value is None else str(value).removesuffix(".0")
     seconds = value.total_seconds()
@@ -155,6 +183,7 @@ def load_config(path: Path) -> Config:
         generator=section("generator", GENERATORS[data.generator]) if data.generator else None,
         clusterer=section("clusterer", ClustererSection),
         detector=section("detector", DetectorSection),
+        monitor=section("monitor", MonitorSection),
         path=path,
     )
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,6 +54,7 @@ class Samples:
     anomaly_labels: np.ndarray | None  # 0, 1 or NaN
     faults: dict[int, str]  # row -> where it is and what is wrong
     decimal: str
+    has_zones: bool  # whether the dates came with a zone
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -98,6 +100,7 @@ class SampleReader:
         self._units = Units()
         self._series = SeriesCheck()
         self._time_is_dates = True if options.time_format else None
+        self._has_zones = "%z" in (options.time_format or "")
         self._has_seen_row = False
         self._has_seen_number = False
 
@@ -202,6 +205,7 @@ class SampleReader:
             self._time_is_dates = False
         elif read_date(text, None) is not None:
             self._time_is_dates = True
+            self._has_zones = datetime.fromisoformat(text).tzinfo is not None
         elif any(character.isdigit() for character in text):
             # 01/02/2024 is in January or in February, and no later row could undo a wrong guess.
             raise InputError(f"{self.table.place(line)}: {self._not_a_date(text)}")
@@ -229,6 +233,7 @@ class SampleReader:
                 row: f"{self.table.place(rows.lines[row])}: {faults[row].message}" for row in sorted(faults)
             },
             decimal=self._decimal.mark,
+            has_zones=self._has_zones,
         )
 
     def _numbers(self, rows: Rows, columns: list[int], faults: dict[int, Fault]) -> np.ndarray:

@@ -11,7 +11,7 @@ import typer
 
 from evostream import __version__
 from evostream.cli import app
-from evostream.files.config import ClustererSection, DataSection, DetectorSection
+from evostream.files.config import ClustererSection, DataSection, DetectorSection, MonitorSection
 from evostream.generators import GENERATORS
 from tests.cli.support import ROOT
 
@@ -58,7 +58,7 @@ def test_every_option_and_key_is_documented():
         flags = [flag for option in command.params for flag in option.opts if flag.startswith("--")]
         assert [flag for flag in flags if not re.search(rf"{flag}(?![\w-])", manual)] == []
     page = (ROOT / "docs/configs.md").read_text("utf-8")
-    for section in (DataSection, ClustererSection, DetectorSection, *GENERATORS.values()):
+    for section in (DataSection, ClustererSection, DetectorSection, MonitorSection, *GENERATORS.values()):
         assert [key for key in section.model_fields if f"`{key}`" not in page] == []
 
 

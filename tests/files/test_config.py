@@ -68,6 +68,7 @@ def test_flags_override_a_config_key_by_key(load):
         ("[data]\ngenerator = 'blob'", "Did you mean 'blobs'"),
         ("[data]\ngenerator = 'servers'\n[generator]\nclusters = 3", r"\[generator\] clusters: unknown key"),
         ("[data]\ngenerator = 'blobs'\n[generator]\nsamples = 0", "samples: should be greater than 0"),
+        ("[monitor]\nseason = '24'", "season: give auto, none, or spans"),
         ("[generator]\nseed = 1", "has no effect"),
         ("[data]\nfile = ", "not valid TOML"),
         ("[data]\nriver = 'shuttle'", "Did you mean 'Shuttle'"),
@@ -102,5 +103,5 @@ def test_rivers_target_is_the_label_that_its_task_suggests(load, name, given, ro
 def test_the_sample_files_are_what_their_script_makes(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["make.py", str(tmp_path)])
     runpy.run_path(str(ROOT / "datasets" / "make.py"), run_name="__main__")
-    for name in ("servers.csv", "blobs.jsonl"):
+    for name in ("servers.csv", "shop.csv", "blobs.jsonl"):
         assert (tmp_path / name).read_text() == (ROOT / "datasets" / name).read_text()

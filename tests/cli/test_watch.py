@@ -1,0 +1,217 @@
+"""`watch`, its metrics, and the incidents of `replay`."""
+
+import json
+import re
+import shutil
+import socket
+import subprocess
+import time
+import urllib.request
+from contextlib import suppress
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from evostream import Columns, Monitor, load
+from evostream.cli import prometheus
+from evostream.cli.metrics import Pages
+from evostream.cli.watching import News
+from tests.cli.support import ROOT, facts, records, wait_for
+
+STAMPS = 300.0 * np.arange(1500)
+VALUES = np.random.default_rng(0).normal([40, 7], 1, (1500, 2)).round(2)
+VALUES[1200:1240, 1] += 12
+HEADER = "at,cpu,disk\n"
+LINES = [f"{at:.0f},{cpu},{disk}\n" for at, (cpu, disk) in zip(STAMPS, VALUES.tolist(), strict=True)]
+WATCH = "watch", "in.csv", "--time", "at"
+
+
+@pytest.fixture(autouse=True)
+def _table(_in_an_empty_folder):
+    Path("in.csv").write_text(HEADER + "".join(LINES))
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return Monitor().process_many(Columns(("cpu", "disk"), VALUES), t=STAMPS)
+
+
+def events(text):
+    return [json.loads(line, parse_constant=pytest.fail) for line in text.splitlines()]
+
+
+def test_a_fault_opens_and_closes_for_programs_and_for_people(evostream, expected):
+    found = events(evostream(*WATCH, "--json").out)
+    assert [(one["event"], one["id"]) for one in found] == [
+        (c.event, c.incident.id) for c in expected.changes
+    ]
+    opening, closing = (one for one in found if 1195 <= one["start"] / 300 <= 1205)
+    assert (opening["end"], max(opening["reasons"], key=opening["reasons"].get)) == (None, "disk")
+    assert opening["expected"]["disk"]["high"] < opening["seen"]["disk"]
+    assert 1235 <= closing["end"] / 300 <= 1270
+
+    out, err = evostream(*WATCH)
+    assert len(out.splitlines()) == len(found)
+    said = re.search(rf"open +#{opening['id']} \w+: disk is (\S+), expected (\S+) to ([\d.]+)", out)
+    band = opening["expected"]["disk"]
+    exact = opening["seen"]["disk"], band["low"], band["high"]
+    assert tuple(map(float, said.groups())) == pytest.approx(exact, rel=0.01)
+    assert facts(err)["incidents"] == str(len(found) // 2)
+
+
+def test_the_output_has_each_rows_answers_and_bands(evostream, expected):
+    evostream(*WATCH, "-o", "out.csv")
+    rows = records(Path("out.csv").read_text())
+    assert [float(row["score"]) for row in rows] == expected.score.tolist()
+    assert [int(row["incident"]) for row in rows] == expected.incident.tolist()
+    for part in ("low", "usual", "high"):
+        written = [float(row[f"disk_{part}"] or "nan") for row in rows]
+        np.testing.assert_array_equal(written, getattr(expected.expected, part)[:, 1])
+    assert facts(evostream("watch", "out.csv", "--time", "at").err)["features"] == "cpu, disk"
+
+
+def test_batches_and_restarts_change_nothing(evostream, monkeypatch):
+    whole = evostream(*WATCH, "--json", "-o", "whole.csv").out
+    monkeypatch.setattr("evostream.files.lines.READ_BYTES", 700)
+    parts = ""
+    for stop in (1220, 1500):
+        Path("in.csv").write_text(HEADER + "".join(LINES[:stop]))
+        parts += evostream(*WATCH, "--json", "-o", "parts.csv", "--model", "m.evo", "--resume").out
+    assert parts == whole
+    assert Path("parts.csv").read_text() == Path("whole.csv").read_text()
+
+
+def test_a_late_feature_has_bands_and_a_silent_one_is_an_incident(evostream):
+    rows = [line.rsplit(",", 1)[0] + ",\n" if not 5 < row < 1100 else line for row, line in enumerate(LINES)]
+    Path("in.csv").write_text(HEADER + "".join(rows))
+    assert re.search(r"missing: disk is missing", evostream(*WATCH, "-o", "out.csv").out)
+    assert 6 < float(records(Path("out.csv").read_text())[1000]["disk_usual"]) < 8
+    assert {"disk": None} in [one["seen"] for one in events(evostream(*WATCH, "--json").out)]
+
+
+@pytest.mark.parametrize(("zone", "start"), [("", "2025-03-05T04:00:00"), ("+02:00", "2025-03-05T02:00:00Z")])
+def test_dates_with_a_zone_are_given_in_utc(evostream, zone, start):
+    dates = np.datetime64("2025-03-01T00:00") + 5 * np.arange(1500)
+    rows = (f"{date}{zone},{line.partition(',')[2]}" for date, line in zip(dates, LINES, strict=True))
+    Path("in.csv").write_text(HEADER + "".join(rows))
+    assert start in [one["start"] for one in events(evostream(*WATCH, "--json").out)]
+
+
+def test_settings_reach_the_monitor_and_freeze_saves_nothing(evostream):
+    flags = "--model", "m.evo", "--sensitivity", 2, "--season", "1d,1w"
+    evostream(*WATCH, *flags)
+    assert (load("m.evo").sensitivity, [span.days for span in load("m.evo").season]) == (2, [1, 7])
+    saved = Path("m.evo").read_bytes()
+    evostream(*WATCH, *flags, "--freeze")
+    assert (
+        "made with season 1d,1w, not none" in evostream(*WATCH, *flags[:2], "--season", "none", status=2).err
+    )
+    assert "holds a monitor" in evostream("run", "in.csv", "--model", "m.evo", status=2).err
+    assert Path("m.evo").read_bytes() == saved
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("-o -", "Standard output is for the incidents"),
+        ("--sensitivity -1", "sensitivity"),
+        ("--metrics nine", "Give --metrics a port"),
+        ("--model detector.evo", "holds no monitor"),
+    ],
+)
+def test_bad_usage(evostream, flags, message):
+    Path("few.csv").write_text(HEADER + LINES[0])
+    evostream("run", "few.csv", "--model", "detector.evo")
+    assert message in evostream(*WATCH, *flags.split(), status=2).err
+
+
+def test_replay_counts_the_shops_incidents(evostream):
+    summary = json.loads(evostream("replay", ROOT / "configs/shop.toml", "--json").out)
+    assert (summary["incidents_found"], summary["incidents_labelled"]) == (4, 4)
+    assert summary["false_pages"] <= 2
+
+
+def test_pages_count_by_key_and_near_a_labelled_stretch():
+    labels, incidents = np.zeros((2, 200)), np.full((2, 200), -1)
+    labels[0, 50:60] = labels[0, 120:125] = labels[1, 199] = 1
+    incidents[0, 41:45], incidents[0, 55:58], incidents[0, 135:] = 0, 1, 2
+    incidents[1, 121:123], incidents[1, 199] = 0, 1
+    pages = Pages()
+    for rows in np.split(np.arange(200), 4):
+        keys = np.tile(["a", "b"], len(rows))
+        samples = SimpleNamespace(usable=keys != "", keys=keys, anomaly_labels=labels[:, rows].T.ravel())
+        pages.add(samples, {"incident": incidents[:, rows].T.ravel()})
+    assert pages.results() == {"incidents_labelled": 3, "incidents_found": 2, "false_pages": 2}
+
+
+def fetch(address):
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address, timeout=10) as page:
+        return page.read().decode()
+
+
+def scrape(address):
+    families = text_string_to_metric_families(fetch(address))
+    return {(one.name, *one.labels.values()): one.value for family in families for one in family.samples}
+
+
+class Rows(SimpleNamespace):
+    def __len__(self):
+        return len(self.usable)
+
+
+def test_labels_are_bounded_and_stay_text(monkeypatch):
+    monkeypatch.setattr(prometheus, "MOST_LABELLED_KEYS", 4)
+    odd = 'a"} 1\nevostream_rows_total 0'
+    keys = np.array([odd, "b", "c", "x" * 500 + "1", "x" * 500 + "2", "last", "bad"], object)
+    rows = Rows(usable=keys != "bad", keys=keys, faults={6: ""}, stamps=np.full(7, time.time() - 100))
+    exporter = prometheus.Exporter(open_keys=["c"])
+    news = [News("open", odd, None, ""), News("close", "c", None, "")]
+    exporter.add(rows, {"score": np.linspace(0, 0.5, 6)}, news)
+    with prometheus.serving(exporter, "0") as address:
+        assert address.startswith("http://127.0.0.1:")
+        found = scrape(address)
+        with (
+            pytest.raises(ValueError, match="Cannot serve"),
+            prometheus.serving(exporter, address.split("/")[2]),
+        ):
+            pass
+    labelled = {key[1]: value for key, value in found.items() if key[0] == "evostream_incident_open"}
+    assert (len(labelled), labelled[odd], labelled["last"], max(map(len, labelled))) == (4, 1, 0, 128)
+    assert found["evostream_score", "last"] == 0.5
+    names = ("rows_total", "bad_rows_total", "incidents_total", "open_incidents")
+    assert [found[f"evostream_{name}",] for name in names] == [7, 1, 1, 1]
+    assert 100 <= found["evostream_lag_seconds",] < 400
+
+
+@pytest.mark.skipif(not shutil.which("prometheus"), reason="the Prometheus server is not installed")
+def test_the_alert_rule_of_the_docs_fires_in_prometheus(start):
+    watch = start("watch", "-", "--time", "at", "--metrics", "0")
+    address = re.search(r"http://(\S+)/metrics", watch.stderr.readline())
+    watch.send(HEADER + "".join(LINES[:1220]))
+    manual = (ROOT / "docs/command-line.md").read_text("utf-8")
+    settings, rules = re.findall(r"^```yaml\n(.*?)^```", manual, re.M | re.S)
+    often = "global: {scrape_interval: 200ms, evaluation_interval: 200ms}\n"
+    Path("prometheus.yml").write_text(often + settings.replace("127.0.0.1:9108", address[1]))
+    Path("rules.yml").write_text(rules)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        server = f"127.0.0.1:{free.getsockname()[1]}"
+
+    def is_firing():
+        assert process.poll() is None
+        time.sleep(0.1)
+        with suppress(OSError):  # until it has started
+            alerts = json.loads(fetch(f"http://{server}/api/v1/alerts"))["data"]["alerts"]
+            return [
+                (one["labels"]["alertname"], one["state"]) for one in alerts if "Incident" in str(one)
+            ] == [("Incident", "firing")]
+
+    flags = "--config.file=prometheus.yml", "--storage.tsdb.path=data", f"--web.listen-address={server}"
+    with subprocess.Popen(["prometheus", *flags]) as process:
+        try:
+            wait_for(is_firing)
+        finally:
+            process.kill()
+    assert scrape(address[0])["evostream_rows_total",] == 1220
