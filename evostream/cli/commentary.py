@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from evostream.files.errors import listed, quoted
+from evostream.files.fields import join_fields
 from evostream.files.options import TableOptions
 from evostream.files.samples import SampleReader, Samples
 from evostream.files.writing import Added
@@ -17,6 +19,10 @@ RISING_ROWS = 100
 FEWEST_RISING_ROWS = 20
 # A clock coarser than the rows repeats itself. A feature that is constant but for a step or two is not one.
 RISING_SHARE = 0.1
+# A column looks like a key once its values have come this often on average, in at least this many rows.
+KEY_REPEATS, FEWEST_KEY_ROWS = 10, 100
+# With more values than this it is free text, and is no longer followed.
+MOST_KEY_VALUES = 20_000
 
 
 @dataclass
@@ -66,6 +72,8 @@ class Commentary:
         self._reader: SampleReader | None = None
         self._opening: list[np.ndarray] | None = [] if options.features is None else None
         self._opening_features: tuple[Hashable, ...] = ()
+        # The values of each column that may be a key, or None once that is settled.
+        self._key_values: dict[str, set[str] | None] | None = {} if options.by is None else None
 
     def add(self, reader: SampleReader, samples: Samples, answers: Added) -> None:
         if len(answers["score"]):
@@ -75,6 +83,7 @@ class Commentary:
         self.tally.add(
             Tally(*counts, dict.fromkeys(samples.features) if counts[1] else {}, reader.columns.left_out)
         )
+        self._suggest_keys(reader, samples)
         if samples.faults:
             self.warn("\n".join(samples.faults.values()))
 
@@ -91,6 +100,24 @@ class Commentary:
                 "like an id or a clock, which would blur the clusters. "
                 "If it is one, name it with --ignore or --time."
             )
+
+    def _suggest_keys(self, reader: SampleReader, samples: Samples) -> None:
+        if self._key_values is None:
+            return
+        for column in reader.columns.possible_keys:
+            name = reader.columns.names[column]
+            if (values := self._key_values.setdefault(name, set())) is None:
+                continue
+            values.update(filter(None, samples.rows.select([column]).unique().to_pylist()))
+            if len(values) > MOST_KEY_VALUES:
+                self._key_values[name] = None
+            elif len(values) > 1 and self.tally.rows >= max(FEWEST_KEY_ROWS, KEY_REPEATS * len(values)):
+                flag = shlex.quote(join_fields([name], ","))
+                self._tell(
+                    f"Column {quoted(name)} repeats {len(values):,} values, whose rows share one model. "
+                    f"If they name separate series, give each its own with --by {flag}."
+                )
+                self._key_values[name] = None
 
     def _keep_opening(self, samples: Samples) -> None:
         if self._opening is None:

@@ -25,6 +25,9 @@ NOT_MEASUREMENTS = {
 # Under such a name, 0 and 1 are labels. Other numbers may be measured, as a temperature anomaly is.
 _LABEL_IF_BINARY = re.compile(r"(is_)?(anomaly|outlier)|change_?point")
 _BINARY = re.compile(r"[01]([.,]0*)?")
+# Columns that were left out unread may name a series if they are called so, and text may unless it is these.
+_KEY_NAME = re.compile(r"(.*_)?(id|uuid|host|hostname|instance|device|sensor|metric|field)")
+_NO_KEY = re.compile(r"(true|false|yes|no)$|\d+[-/:]\d|[\[{]", re.IGNORECASE)
 # The columns that a run adds. A table that has all three side by side is the output of an earlier one.
 ANSWER_NAMES = ("cluster", "score", "anomaly")
 _WATCH_ANSWER = re.compile(r"incident|.+_(low|usual|high)")
@@ -78,6 +81,7 @@ class ColumnChoice:
         self.with_units: list[int] = []  # left out for that reason
         self.undecided: list[int] = []
         self._reasons: dict[int, str] = {}
+        self._could_be_keys: list[int] = []
         self._first_text: dict[int, tuple[int, str]] = {}
         self._name_counts: Counter[str] = Counter()
         self._table = table
@@ -119,6 +123,11 @@ class ColumnChoice:
         """The columns that have had no value yet or, before there is a feature, no number."""
         columns = (c for c in self.undecided if self._reasons[c] == NO_VALUES or not self.features)
         return tuple(self.names[column] for column in columns)
+
+    @property
+    def possible_keys(self) -> list[int]:
+        """The columns that were left out and could name a series."""
+        return [column for column in self._could_be_keys if column in self._reasons]
 
     @property
     def tags(self) -> list[int]:
@@ -172,6 +181,8 @@ class ColumnChoice:
                 self._reasons[column] = "InfluxDB's bookkeeping"
             elif reason := self._reason_in_name(names[column]):
                 self._reasons[column] = reason
+                if _KEY_NAME.fullmatch(_words(names[column])):
+                    self._could_be_keys.append(column)
             else:
                 self._reasons[column] = NO_VALUES
                 self.undecided.append(column)
@@ -190,6 +201,8 @@ class ColumnChoice:
             if split_unit(text)[1]:
                 kind = "numbers with a unit,"
                 self.with_units.append(column)
+            elif not _NO_KEY.match(text):
+                self._could_be_keys.append(column)
             self._reasons[column] = f"{kind} such as {quoted(text)}"
             return None
         self.undecided.remove(column)
