@@ -68,6 +68,8 @@ Strict = Annotated[bool, Option("--strict", help="Stop at the first bad row.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print only warnings and errors.")]
 Features = Annotated[list[str] | None, _column("A,B", "The features. Default: the numeric columns.")]
 Ignore = Annotated[list[str] | None, _column("A,B", "Columns that are not features.")]
+By = Annotated[list[str] | None, _column("A,B", "Give each value of these columns a model of its own.")]
+MaxKeys = Annotated[int | None, _setting("N", "With --by: past this many, the longest idle is retired.")]
 Time = Annotated[str | None, _column("COLUMN", "Time stamps: numbers or ISO 8601.")]
 TimeFormat = Annotated[str | None, _column("PATTERN", "Other dates, such as '%d/%m/%Y %H:%M'.")]
 Format = Annotated[str | None, _layout("NAME", "csv, tsv, jsonl or parquet.")]
@@ -80,7 +82,9 @@ ModelFile = Annotated[Path | None, _saving("FILE", "Go on from this model if it 
 Freeze = Annotated[bool, _saving(None, "Answer from the model, and neither learn nor save.", "--freeze")]
 Resume = Annotated[bool, _saving(None, "Go on from where the same command last got to.", "--resume")]
 SaveEvery = Annotated[float, _saving("SECONDS", f"Time between saves. Default: {SAVE_EVERY_SECONDS:g}.")]
-Workers = Annotated[int | None, _parallel("N", "Share the work among N processes.", min=1)]
+Workers = Annotated[
+    int | None, _parallel("N", "Share the keys, or else the files, among N processes.", min=1)
+]
 Scheduler = Annotated[str | None, _parallel("ADDRESS", "The same, on a running Dask cluster.")]
 
 
@@ -105,6 +109,7 @@ def run(
     quiet: Quiet = False,
     features: Features = None,
     ignore: Ignore = None,
+    by: By = None,
     time: Time = None,
     time_format: TimeFormat = None,
     weight: Annotated[str | None, _column("COLUMN", "How many times each row counts.")] = None,
@@ -126,6 +131,7 @@ def run(
     density: Annotated[str | None, _setting("NAME", "mixture, single or independent.")] = None,
     false_alarm_rate: Annotated[float | None, _setting("SHARE", "The share of normal rows to flag.")] = None,
     epsilon: Annotated[float | None, _setting("NUMBER", "Flag rows whose density is below this.")] = None,
+    max_keys: MaxKeys = None,
     model: ModelFile = None,
     freeze: Freeze = False,
     resume: Resume = False,
@@ -160,6 +166,7 @@ def watch(
     quiet: Quiet = False,
     features: Features = None,
     ignore: Ignore = None,
+    by: By = None,
     time: Time = None,
     time_format: TimeFormat = None,
     format: Format = None,
@@ -170,10 +177,13 @@ def watch(
     names: Names = None,
     sensitivity: Annotated[float | None, _setting("NUMBER", "Above 1 finds more, and pages more.")] = None,
     season: Annotated[str | None, _setting("SPANS", "auto, none, or cycles such as 1d,1w.")] = None,
+    max_keys: MaxKeys = None,
     model: ModelFile = None,
     freeze: Freeze = False,
     resume: Resume = False,
     save_every: SaveEvery = SAVE_EVERY_SECONDS,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Print each incident in a time series as it opens and closes.
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from evostream.files.errors import listed, quoted
-from evostream.files.fields import join_fields
+from evostream.files.fields import as_option
 from evostream.files.options import TableOptions
 from evostream.files.samples import SampleReader, Samples
 from evostream.files.writing import Added
@@ -112,10 +111,9 @@ class Commentary:
             if len(values) > MOST_KEY_VALUES:
                 self._key_values[name] = None
             elif len(values) > 1 and self.tally.rows >= max(FEWEST_KEY_ROWS, KEY_REPEATS * len(values)):
-                flag = shlex.quote(join_fields([name], ","))
                 self._tell(
                     f"Column {quoted(name)} repeats {len(values):,} values, whose rows share one model. "
-                    f"If they name separate series, give each its own with --by {flag}."
+                    f"If they name separate series, give each its own with --by {as_option([name])}."
                 )
                 self._key_values[name] = None
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO
@@ -14,6 +15,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+import evostream
 from evostream.files.errors import visible, writing_to_pipe
 
 # Wider than any table, so that a number is never folded or cut to fit.
@@ -47,6 +49,15 @@ def tell(message: str) -> None:
 
 def warn(message: str) -> None:
     messages.print(plain(message, "yellow"))
+
+
+@contextmanager
+def telling_warnings() -> Iterator[None]:
+    """Around a model's work, so that its warnings come as messages, with no line of its source."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", evostream.RetiredKeysWarning)
+        warnings.showwarning = lambda message, *place: warn(str(message))  # type: ignore[assignment]
+        yield
 
 
 def complain(message: str) -> None:

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from evostream.cli.checkpoints import Checkpoints
 from evostream.cli.commentary import Commentary
-from evostream.cli.console import messages, print_facts, tell, warn
+from evostream.cli.console import messages, print_facts, tell, telling_warnings, warn
 from evostream.cli.extras import needing
 from evostream.cli.models import Answerer, open_model, open_notes, save_model
 from evostream.cli.paths import Route
 from evostream.cli.report import Page
 from evostream.cli.resuming import Progress, RecordedProgress
 from evostream.cli.row_loop import RowLoop
-from evostream.cli.scoring import Scorer, frozen
+from evostream.cli.scoring import Scorer
 from evostream.cli.signals import Stopped, StopSignals
 from evostream.cli.stopwatch import watching_compiles
 from evostream.files.errors import InputError
@@ -67,7 +67,7 @@ class Job:
         self._reading = reading
         self._page = page
         self._signals = signals
-        self._commentary = Commentary(self._tell, warn, reading)
+        self._commentary = Commentary(self._tell, telling_warnings, warn, reading)
         self._notes: dict[str, Any] = {}
         if (path := options.model) is not None and (path.exists() or options.freeze):
             self.answerer = make_answerer(open_model(path))
@@ -95,7 +95,7 @@ class Job:
             self._save(loop.progress.notes())
 
         checkpoints = Checkpoints(save, options.save_every, lambda: options.saves and loop.is_settled)
-        with self._summarised(), checkpoints:
+        with self._summarised(), self._keys_on_workers(), checkpoints:
             loop.changing = checkpoints.change
             with self._signals.waiting():
                 routes = loop.progress.remaining(routes)
@@ -110,7 +110,7 @@ class Job:
     def run_file_by_file(self, routes: Sequence[Route]) -> None:
         """On workers, which learn a model for each file."""
         options, scorer = self._options, cast(Scorer, self.answerer)
-        with needing("dask", "--workers" if options.scheduler is None else "--scheduler"):
+        with self._needing_dask():
             from evostream.cli.tasks import Reading
             from evostream.cli.workers import Workers, connected
 
@@ -123,20 +123,33 @@ class Job:
                 if answers_there := len(routes) > 1 and self._page is None:
                     cluster.answer(routes, self._commentary)
             loop = self._loop(scorer)
-            scorer.detector = frozen(merged)
+            scorer.use(merged, learns=False)
             try:
                 for route in [] if answers_there else routes:
                     loop.run(route)
             except BrokenPipeError:  # the reader has all it wants
-                self._adopt(scorer, merged)
+                self._save({})
                 raise
-            self._adopt(scorer, merged)
-
-    def _adopt(self, scorer: Scorer, merged: Any) -> None:
-        """Only once the rows are answered, so that a run that was cut short can simply be run again."""
-        scorer.detector = merged
-        if self._options.saves:
+            # Only once the rows are answered, so that a run that was cut short can simply be run again.
             self._save({})
+
+    @contextmanager
+    def _keys_on_workers(self) -> Iterator[None]:
+        if not self._options.is_parallel:
+            yield
+            return
+        with self._needing_dask():
+            from evostream.cli.workers import connected
+            from evostream.dask import spread
+
+        with (
+            connected(self._options.workers, self._options.scheduler) as client,
+            spread(self.answerer.model, client),
+        ):
+            yield
+
+    def _needing_dask(self) -> AbstractContextManager[None]:
+        return needing("dask", "--workers" if self._options.scheduler is None else "--scheduler")
 
     def _loop(self, answerer: Answerer) -> RowLoop:
         return RowLoop(
@@ -154,7 +167,7 @@ class Job:
     def _summarised(self, if_stopped: str | None = None) -> Iterator[None]:
         """Around the work, which a signal may cut short. `if_stopped` then replaces the summary."""
         tally, path = self._commentary.tally, self._options.model
-        with watching_compiles(self._tell) as stopwatch:
+        with watching_compiles(self._tell) as stopwatch, telling_warnings():
             try:
                 yield
             except Stopped:
@@ -178,7 +191,7 @@ class Job:
             print_facts(messages, facts)
 
     def _save(self, notes: dict[str, Any]) -> None:
-        if self.answerer.n_samples:
+        if self._options.saves and self.answerer.n_samples:
             save_model(self.answerer.model, cast(Path, self._options.model), self._notes | notes)
 
     def _tell(self, note: str) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+import evostream
 from evostream.cli.console import print_facts, print_json, print_table, results, tell
 from evostream.cli.models import locked, open_model, save_model
 from evostream.cli.paths import refuse_overwriting, require_writable
@@ -22,6 +23,10 @@ def merge(models: list[Path], output: Path, as_json: bool) -> None:
     with watching_compiles(tell):
         sites: list[Any] = [open_model(path) for path in models]
         for path, site in zip(models, sites, strict=True):
+            if isinstance(site, evostream.Monitor | evostream.PerKey):
+                raise InputError(
+                    f"{path} holds a {type(site).__name__}. Only clusterers and detectors can be merged."
+                )
             if type(site) is not type(sites[0]):
                 raise InputError(
                     f"{models[0]} and {path} are a clusterer and a detector. Merge models of one kind."

@@ -48,7 +48,7 @@ class Metrics:
         self._alarms = self._true_alarms = 0
 
     def add(self, samples: Samples, answers: Added) -> None:
-        if samples.cluster_labels is not None:
+        if samples.cluster_labels is not None and samples.keys is None:  # each key has ids of its own
             labelled = zip(samples.cluster_labels[samples.usable], answers["cluster"].tolist(), strict=True)
             codes = self._codes
             pairs = [(codes.setdefault(label, len(codes)), cluster) for label, cluster in labelled if label]

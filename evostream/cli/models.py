@@ -15,15 +15,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 import evostream
-from evostream.files.config import setting_text
+from evostream.files.config import Config, setting_text
 from evostream.files.errors import InputError, UsageError
 from evostream.files.samples import Samples
 from evostream.files.writing import Added
 
 if TYPE_CHECKING:
-    from evostream import Columns, EvolvingGaussianClusterer, MultivariateGaussianAnomaly
+    from evostream import Columns, EvolvingGaussianClusterer, Monitor, MultivariateGaussianAnomaly, PerKey
 
-    Model = EvolvingGaussianClusterer | MultivariateGaussianAnomaly
+    Model = EvolvingGaussianClusterer | MultivariateGaussianAnomaly | Monitor | PerKey
 
 
 def open_model(path: Path) -> Model:
@@ -94,6 +94,15 @@ def batch_of(samples: Samples, absent_is_zero: bool = False) -> Batch:
 
 
 @contextmanager
+def blaming_config(config: Config) -> Iterator[None]:
+    """Around making a model, which checks its own settings."""
+    try:
+        yield
+    except (TypeError, ValueError, ImportError, RuntimeError) as error:
+        raise UsageError(f"{config.path}: {error}" if config.path else str(error)) from None
+
+
+@contextmanager
 def blaming_settings(n_samples: int) -> Iterator[None]:
     """Around giving a model rows that have been screened, where only the settings can be at fault."""
     try:
@@ -115,11 +124,16 @@ class Answerer(ABC):
 
     @property
     def features(self) -> tuple[Hashable, ...]:
-        return tuple(self.model.clusterer.features)
+        return tuple(self._counting.features)
 
     @property
     def n_samples(self) -> int:
-        return int(self.model.clusterer.n_samples)
+        return int(self._counting.n_samples)
+
+    @property
+    def _counting(self) -> Any:
+        is_detector = isinstance(self.model, evostream.MultivariateGaussianAnomaly)
+        return self.model.clusterer if is_detector else self.model
 
     @abstractmethod
     def answer(self, samples: Samples) -> Added:

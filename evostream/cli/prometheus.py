@@ -6,7 +6,7 @@ import threading
 import time
 import zlib
 from collections import OrderedDict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
 
@@ -15,9 +15,8 @@ from prometheus_client import CollectorRegistry, Metric, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from evostream.cli.watching import News
+from evostream.cli.watching import News, key_text
 from evostream.files.errors import UsageError
-from evostream.files.fields import join_fields
 from evostream.files.samples import Samples
 from evostream.files.stamps import STAMP
 from evostream.files.writing import Added
@@ -31,12 +30,14 @@ LOOPBACK = "127.0.0.1"
 class Exporter(Collector):
     """Follows a watcher through `add`, while the server's threads `collect`."""
 
-    def __init__(self, open_keys: Iterable[Hashable]) -> None:
+    def __init__(self, open_keys: Collection[Hashable]) -> None:
+        """`open_keys` are those with an open incident, which the watcher keeps up to date."""
         self._lock = threading.Lock()
         self._rows = self._bad_rows = self._opened = 0
         self._stamp: float | None = None
-        self._open = dict.fromkeys(open_keys)
-        self._scores: OrderedDict[Hashable, float] = OrderedDict()  # of the keys that came last
+        self._open_keys = open_keys
+        self._open = dict.fromkeys(map(_label, open_keys))
+        self._scores: OrderedDict[str, float] = OrderedDict()  # of the keys that came last
 
     def add(self, samples: Samples, answers: Added, news: list[News]) -> None:
         keys = [None] * len(answers["score"]) if samples.keys is None else samples.keys[samples.usable]
@@ -47,16 +48,12 @@ class Exporter(Collector):
                 stamp = samples.stamps[samples.usable][-1]
                 self._stamp = float(stamp.astype(np.int64) / 1e6 if stamp.dtype == STAMP else stamp)
             for key, score in dict(zip(keys, answers["score"].tolist(), strict=True)).items():
-                self._scores[key] = score
-                self._scores.move_to_end(key)
+                self._scores[label := _label(key)] = score
+                self._scores.move_to_end(label)
             while len(self._scores) > MOST_LABELLED_KEYS:
                 self._scores.popitem(last=False)
-            for one in news:
-                if one.event == "open":
-                    self._open[one.key] = None
-                    self._opened += 1
-                else:
-                    self._open.pop(one.key, None)
+            self._opened += sum(one.event == "open" for one in news)
+            self._open = dict.fromkeys(map(_label, self._open_keys))
 
     def collect(self) -> Iterable[Metric]:
         score = GaugeMetricFamily("evostream_score", "The score of the last row.", labels=["key"])
@@ -64,9 +61,9 @@ class Exporter(Collector):
         with self._lock:
             # The keys with incidents come first, because they are what an alert needs.
             for key in islice(dict.fromkeys(chain(self._open, reversed(self._scores))), MOST_LABELLED_KEYS):
-                is_open.add_metric([_label(key)], key in self._open)
+                is_open.add_metric([key], key in self._open)
                 if key in self._scores:
-                    score.add_metric([_label(key)], self._scores[key])
+                    score.add_metric([key], self._scores[key])
             metrics: list[Metric] = [
                 score,
                 is_open,
@@ -102,9 +99,7 @@ def serving(exporter: Exporter, address: str) -> Iterator[str]:
 
 def _label(key: Hashable) -> str:
     """Prometheus takes an empty label for none. A long key is cut, and its checksum keeps it apart."""
-    if key is None:
-        return ""
-    text = join_fields(map(str, key), ",") if isinstance(key, tuple) else str(key)
+    text = "" if key is None else key_text(key)
     if len(text) <= MOST_LABEL_CHARACTERS:
         return text
     return f"{text[: MOST_LABEL_CHARACTERS - 9]}~{zlib.crc32(text.encode()):08x}"

@@ -5,7 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 
 from evostream.cli.commentary import Commentary
-from evostream.cli.console import print_facts, print_json, progress_bar, results, tell, warn
+from evostream.cli.console import print_facts, print_json, progress_bar, results, tell, telling_warnings, warn
+from evostream.cli.fleets import is_fleet
 from evostream.cli.metrics import RECENT_SAMPLES, Metrics, Pages
 from evostream.cli.paths import refuse_overwriting
 from evostream.cli.report import Page
@@ -33,7 +34,7 @@ def replay(config: Path, as_json: bool, strict: bool, report: Path | None) -> No
     page = Page(report, "--report", config.name) if report else None
     scorer = Scorer(detector, page.log if page else None)
     metrics = Metrics()
-    with open_source(settings) as (table, options), watching_compiles(tell) as stopwatch:
+    with open_source(settings) as (table, options), watching_compiles(tell) as stopwatch, telling_warnings():
         reader = SampleReader(table, options, strict=strict, notify=warn)
         commentary = Commentary(lambda note: None, warn, options)
         tally = commentary.tally
@@ -58,7 +59,8 @@ def replay(config: Path, as_json: bool, strict: bool, report: Path | None) -> No
         commentary.finish()
         if not tally.samples:
             raise InputError(f"{table.name} has no row that the models could use.")
-        clusters = len(detector.clusterer.clusters)
+        detectors = detector.values() if is_fleet(detector) else [detector]
+        clusters = sum(len(one.clusterer.clusters) for one in detectors)
         seconds = stopwatch.seconds
         if page:
             page.write(detector)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from typer import Exit
 
+import evostream
 from evostream.cli.console import discard, warn
 from evostream.cli.job import Job, JobOptions
 from evostream.cli.models import Answerer, locked
@@ -50,8 +51,9 @@ def run(flags: dict[str, Any]) -> None:
         return Scorer(
             detector,
             page.log if page else None,
+            learns=not options.freeze,
             explains=options.explain,
-            saves_clusterer=saved is detector.clusterer,
+            saves_clusterer=isinstance(saved, evostream.EvolvingGaussianClusterer),
             has_one_input=len(routes) == len(routes[0].origins) == 1,
         )
 
@@ -100,9 +102,14 @@ def _check_together(options: JobOptions, settings: Config, sources: Sequence[Pat
         raise UsageError("--resume finds its place by itself. Leave out --skip.")
     if options.workers is not None and options.scheduler is not None:
         raise UsageError("--workers starts a cluster and --scheduler joins one. Give only one of them.")
-    if options.is_parallel and (options.skip or options.resume or STANDARD_STREAM in sources):
+    if not options.is_parallel or settings.data.by is not None:
+        return
+    if options.command == "watch":
+        raise UsageError("One series cannot be shared among workers. Name the column of its keys with --by.")
+    if options.skip or options.resume or STANDARD_STREAM in sources:
         raise UsageError(
-            "Workers read whole files, in no order. For -, --skip or --resume, run without them."
+            "With no --by, workers read whole files, in no order. "
+            "For -, --skip or --resume, run without them."
         )
 
 
@@ -122,7 +129,7 @@ def execute(
     with locked(cast(Path, options.model)) if options.saves else nullcontext(), StopSignals() as signals:
         job = Job(options, settings.data, make_answerer, page, signals)
         try:
-            if options.is_parallel:
+            if options.is_parallel and settings.data.by is None:
                 job.run_file_by_file(routes)
             else:
                 job.run_in_order(routes)

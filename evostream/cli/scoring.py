@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import evostream
-from evostream.cli.models import Answerer, Batch, batch_of, blaming_settings, require_same
+from evostream.cli.fleets import Keys, for_each_key, is_fleet, key_facts, template_of, with_same_keys
+from evostream.cli.models import Answerer, Batch, batch_of, blaming_config, blaming_settings, require_same
 from evostream.files.config import Config
 from evostream.files.errors import UsageError
 from evostream.files.samples import Samples
@@ -19,7 +20,6 @@ from evostream.files.writing import Added
 
 if TYPE_CHECKING:
     from evostream import MultivariateGaussianAnomaly
-    from evostream.cli.models import Model
     from evostream.report import RunLog
 
 # A report explains an alarm by the model as it is up to this many rows later, before it has drifted far.
@@ -28,45 +28,44 @@ LOGGED_ROWS = 1000
 MOST_REASONS, LEAST_SHARE = 3, 0.05
 
 
-def new_detector(config: Config) -> MultivariateGaussianAnomaly:
+def new_detector(config: Config) -> Any:
+    """A detector or, for data with keys, a fleet of them."""
     if isinstance(config.clusterer.half_life, timedelta) and config.data.time is None:
         raise UsageError("A half-life with a unit needs a time column. Name one with --time.")
-    try:
+    with blaming_config(config):
         clusterer = evostream.EvolvingGaussianClusterer(**config.clusterer.given)
-        return evostream.MultivariateGaussianAnomaly(clusterer=clusterer, **config.detector.given)
-    except (TypeError, ValueError, ImportError, RuntimeError) as error:
-        raise UsageError(f"{config.path}: {error}" if config.path else str(error)) from None
+        detector = evostream.MultivariateGaussianAnomaly(clusterer=clusterer, **config.detector.given)
+        return for_each_key(detector, config.data)
 
 
-def resumed_detector(model: Model, path: Path, config: Config, learns: bool) -> MultivariateGaussianAnomaly:
-    """The detector that goes on from a saved model. Settings may repeat its own, but not change them."""
+def resumed_detector(saved: Any, path: Path, config: Config, learns: bool) -> Any:
+    """What goes on from a saved model. Settings may repeat its own, but not change them."""
+    model = template_of(saved)
     if isinstance(model, evostream.Monitor):
         raise UsageError(
             f"{path} holds a monitor. Go on with it by `evostream watch`, or start a new model file."
         )
+    saved = with_same_keys(saved, path, config.data)
     require_same(model.clusterer, config.clusterer.given, path)
-    if not isinstance(model, evostream.MultivariateGaussianAnomaly):
-        try:
-            return evostream.MultivariateGaussianAnomaly(model, learn=learns, **config.detector.given)
-        except (TypeError, ValueError) as error:
-            raise UsageError(str(error)) from None
+    if model is model.clusterer:
+        if is_fleet(saved):
+            raise UsageError(
+                f"{path} holds a clusterer for each key, which gives no scores. Use a fleet of detectors."
+            )
+        with blaming_config(config):
+            return evostream.MultivariateGaussianAnomaly(model, **config.detector.given)
     if learns and not model.learn:
         raise UsageError(
             f"{path} holds a detector with learn=False. Add --freeze, or save and give its clusterer instead."
         )
     require_same(model, config.detector.given, path)
-    return model if learns else frozen(model)
+    return saved
 
 
-def frozen(detector: MultivariateGaussianAnomaly) -> MultivariateGaussianAnomaly:
-    """A copy that answers and does not learn."""
-    return detector.clone({"learn": False}, include_attributes=True)
-
-
-def detector_batch(samples: Samples, detector: MultivariateGaussianAnomaly) -> Batch:
+def detector_batch(samples: Samples, detector: MultivariateGaussianAnomaly, learns: bool = True) -> Batch:
     batch = batch_of(samples, absent_is_zero=detector.clusterer.absent == "zero")
     is_dated = batch.stamps is not None and batch.stamps.dtype == STAMP
-    if isinstance(detector.clusterer.half_life, timedelta) and detector.learn and not is_dated:
+    if isinstance(detector.clusterer.half_life, timedelta) and learns and not is_dated:
         raise UsageError(
             "A half-life with a unit needs dates in the column that --time names. For times that are "
             "numbers, give --half-life as a number in their unit, or their form with --time-format."
@@ -80,21 +79,22 @@ def main_reasons(shares: Mapping[Hashable, float]) -> list[tuple[Hashable, float
 
 
 class Scorer(Answerer):
-    """Gives samples to a detector, and its answers to the log of a report.
+    """Gives samples to a detector or a fleet of them, and its answers to the log of a report.
 
     With `saves_clusterer`, a saved clusterer stays a clusterer, for the program that made it.
     """
 
     def __init__(
         self,
-        detector: MultivariateGaussianAnomaly,
+        detector: Any,
         log: RunLog | None = None,
         *,
+        learns: bool = True,
         explains: bool = False,
         saves_clusterer: bool = False,
         has_one_input: bool = True,
     ) -> None:
-        self.detector = detector
+        self.use(detector, learns)
         self.explains = explains
         self.blank = {"cluster": np.empty(0, np.int64), "score": np.empty(0), "anomaly": np.empty(0, bool)}
         if explains:
@@ -104,11 +104,21 @@ class Scorer(Answerer):
         self._has_one_input = has_one_input
         self._rows = 0
 
+    def use(self, detector: Any, learns: bool) -> None:
+        """Answer with this detector, or fleet of them, from now on."""
+        self.detector = self._answering = detector
+        self._learns = learns
+        self._keys = Keys(detector)
+        if not (learns or is_fleet(detector)):
+            self._answering = detector.clone({"learn": False}, include_attributes=True)
+
     @property
     def model(self) -> Any:
         return self.detector.clusterer if self._saves_clusterer else self.detector
 
     def facts(self, alarms: int) -> dict[str, str]:
+        if is_fleet(self.detector):
+            return key_facts(self.detector) | {"alarms": f"{alarms:,}"}
         return {"clusters": f"{len(self.detector.clusterer.clusters):,}", "alarms": f"{alarms:,}"}
 
     def answer(self, samples: Samples) -> Added:
@@ -122,12 +132,13 @@ class Scorer(Answerer):
         first, self._rows = self._rows + 1, self._rows + len(samples)
         if not samples.usable.any():
             return self.blank
-        batch = detector_batch(samples, self.detector)
+        batch = detector_batch(samples, template_of(self.detector), self._learns)
+        more = self._keys.argument(samples) | ({"learn": self._learns} if is_fleet(self.detector) else {})
         with blaming_settings(self.n_samples):
             if self.explains:
-                result, reasons = self.detector.explain_many(*batch)
+                result, reasons = self._answering.explain_many(*batch, **more)
             else:
-                result = self.detector.process_many(*batch)
+                result = self._answering.process_many(*batch, **more)
         if self._log is not None:
             # Line numbers start again in each file, so several files' rows are counted instead.
             rows = np.asarray(samples.rows.lines if self._has_one_input else range(first, self._rows + 1))

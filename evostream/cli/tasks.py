@@ -11,7 +11,7 @@ from evostream.cli.commentary import Commentary, Tally
 from evostream.cli.models import blaming_settings
 from evostream.cli.paths import Route
 from evostream.cli.row_loop import RowLoop
-from evostream.cli.scoring import Scorer, detector_batch, frozen
+from evostream.cli.scoring import Scorer, detector_batch
 from evostream.files.options import TableOptions
 from evostream.files.reading import open_table
 from evostream.files.samples import SampleReader
@@ -57,7 +57,7 @@ def answer_file(
         left_off += len(lines[room:])
 
     commentary = Commentary(lambda note: None, warn, reading.options)
-    scorer = Scorer(frozen(detector), explains=reading.explains)
+    scorer = Scorer(detector, learns=False, explains=reading.explains)
     RowLoop(reading.options, scorer, commentary, known=reading.known).run(Route([path], target))
     commentary.finish()
     if left_off:

@@ -33,7 +33,7 @@ def watch(flags: dict[str, Any]) -> None:
         if flags["metrics"] is not None:
             from evostream.cli.prometheus import Exporter, serving
 
-            exporter = Exporter(watcher.open_incidents())
+            exporter = Exporter(watcher.open_keys)
             address = stack.enter_context(serving(exporter, flags["metrics"]))
             watcher.listeners.append(exporter.add)
             if not options.quiet:

@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import evostream
-from evostream.cli.models import Answerer, batch_of, blaming_settings, require_same
+from evostream.cli.fleets import Keys, as_text, for_each_key, is_fleet, key_facts, template_of, with_same_keys
+from evostream.cli.models import Answerer, batch_of, blaming_config, blaming_settings, require_same
 from evostream.cli.scoring import main_reasons
 from evostream.files.config import Config
 from evostream.files.errors import UsageError
+from evostream.files.fields import join_fields
 from evostream.files.samples import Samples
 from evostream.files.writing import Added
 
@@ -33,23 +35,21 @@ class News(NamedTuple):
 def new_monitor(config: Config) -> Any:
     if config.data.weight is not None:
         raise UsageError(f"{config.path}: a monitor takes no weights. Move that column to ignore.")
-    try:
-        return evostream.Monitor(**config.monitor.given)
-    except (TypeError, ValueError) as error:
-        raise UsageError(f"{config.path}: {error}" if config.path else str(error)) from None
+    with blaming_config(config):
+        return for_each_key(evostream.Monitor(**config.monitor.given), config.data)
 
 
-def resumed_monitor(model: Any, path: Path, config: Config) -> Any:
-    if not isinstance(model, evostream.Monitor):
+def resumed_monitor(saved: Any, path: Path, config: Config) -> Any:
+    if not isinstance(template_of(saved), evostream.Monitor):
         raise UsageError(
             f"{path} holds no monitor. Go on with it by `evostream run`, or start a new model file."
         )
-    require_same(model, config.monitor.given, path)
-    return model
+    require_same(template_of(saved), config.monitor.given, path)
+    return with_same_keys(saved, path, config.data)
 
 
 class Watcher(Answerer):
-    """Gives samples to a monitor, and then each batch with its answers and news to the listeners."""
+    """Gives samples to a monitor or a fleet of them, and then each batch and its news to the listeners."""
 
     def __init__(self, monitor: Any, *, learns: bool = True, with_bands: bool = False) -> None:
         self.listeners: list[Callable[[Samples, Added, list[News]], None]] = []
@@ -62,26 +62,25 @@ class Watcher(Answerer):
         self._monitor = monitor
         self._learns = learns
         self._with_bands = with_bands
+        self._keys = Keys(monitor)
         self._opened = 0
+        monitors = monitor.items() if is_fleet(monitor) else [(None, monitor)]
+        # The keys that have an open incident, as an ordered set.
+        self.open_keys = {
+            key: None for key, one in monitors if any(i.end is None for i in one.incidents[-1:])
+        }
 
     @property
     def model(self) -> Any:
         return self._monitor
 
     @property
-    def features(self) -> tuple[Hashable, ...]:
-        return tuple(self._monitor.features)
-
-    @property
     def n_samples(self) -> int:
         return int(self._monitor.n_rows)
 
-    def open_incidents(self) -> list[Hashable | None]:
-        """The keys that have one."""
-        return [None] if any(incident.end is None for incident in self._monitor.incidents) else []
-
     def facts(self, alarms: int) -> dict[str, str]:
-        return {"incidents": f"{self._opened:,}", "open now": f"{len(self.open_incidents()):,}"}
+        facts = key_facts(self._monitor) if is_fleet(self._monitor) else {}
+        return facts | {"incidents": f"{self._opened:,}", "open now": f"{len(self.open_keys):,}"}
 
     def answer(self, samples: Samples) -> Added:
         answers: dict[str, np.ndarray] = dict(self.blank)
@@ -89,19 +88,35 @@ class Watcher(Answerer):
         if samples.usable.any():
             batch = batch_of(samples)
             with blaming_settings(self.n_samples):
-                result = self._monitor.process_many(batch.columns, t=batch.stamps, learn=self._learns)
+                result = self._monitor.process_many(
+                    batch.columns, t=batch.stamps, learn=self._learns, **self._keys.argument(samples)
+                )
             answers, expected = {name: getattr(result, name) for name in self.blank}, result.expected
             zone = "Z" if samples.has_zones else ""
-            news = [News(change.event, None, change.incident, zone) for change in result.changes]
+            news = [
+                News(change.event, getattr(change, "key", None), change.incident, zone)
+                for change in result.changes
+            ]
         if self._with_bands:
             answers |= self._bands(samples, expected)
-        self._opened += sum(one.event == "open" for one in news)
+        self._follow(news)
         self._last = samples, answers, news
         return answers
 
     def announce(self) -> None:
         for listener in self.listeners:
             listener(*self._last)
+
+    def _follow(self, news: list[News]) -> None:
+        for one in news:
+            if one.event == "open":
+                self.open_keys[one.key] = None
+                self._opened += 1
+            else:
+                self.open_keys.pop(one.key, None)
+        if is_fleet(self._monitor) and self._monitor.n_retired:
+            for key in [key for key in self.open_keys if key not in self._monitor]:
+                del self.open_keys[key]
 
     def _bands(self, samples: Samples, expected: Any) -> Added:
         """A table's columns are fixed at its first row, so those that may become features get bands too."""
@@ -151,7 +166,7 @@ def as_sentence(news: News) -> str:
 
 
 def key_text(key: Hashable) -> str:
-    return ",".join(map(str, key)) if isinstance(key, tuple) else str(key)
+    return join_fields(text, ",") if isinstance(text := as_text(key), tuple) else text
 
 
 def _reason(incident: Any, feature: Hashable) -> str:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import re
-import shlex
 import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
 from evostream.files import influx
 from evostream.files.errors import InputError, UsageError, listed, quoted, suggestion
-from evostream.files.fields import join_fields
+from evostream.files.fields import as_option
 from evostream.files.options import TableOptions
 from evostream.files.table import TableStream
 from evostream.files.units import split_unit
@@ -114,9 +113,7 @@ class ColumnChoice:
         if not self.with_units:
             return None
         names = (self.names[column] for column in sorted([*self.features.values(), *self.with_units]))
-        return (
-            f"Numbers with a unit are used only if named: --features {shlex.quote(join_fields(names, ','))}"
-        )
+        return f"Numbers with a unit are used only if named: --features {as_option(names)}"
 
     @property
     def pending(self) -> tuple[str, ...]:

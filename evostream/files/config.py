@@ -10,7 +10,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, Field, PositiveInt, ValidationError, field_validator, model_validator
 
 from evostream.files.errors import UsageError, suggestion
 from evostream.files.options import Section, TableOptions
@@ -29,6 +29,7 @@ class DataSection(TableOptions):
     file: str | None = None
     river: str | None = None
     generator: str | None = None
+    max_keys: PositiveInt | None = None
 
     @field_validator("generator")
     @classmethod
@@ -41,6 +42,8 @@ class DataSection(TableOptions):
     def _has_one_source(self) -> Self:
         if sum(source is not None for source in (self.file, self.river, self.generator)) > 1:
             raise ValueError("give only one of file, river and generator")
+        if self.max_keys is not None and self.by is None:
+            raise ValueError("a limit on keys needs keys: name their column with --by")
         return self
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import shlex
 from collections.abc import Iterable
 from types import SimpleNamespace
 
@@ -40,6 +41,11 @@ def join_rows(rows: Iterable[Iterable[str | None]], delimiter: str) -> list[str]
 
 def join_fields(fields: Iterable[str | None], delimiter: str) -> str:
     return join_rows([fields], delimiter)[0]
+
+
+def as_option(names: Iterable[str]) -> str:
+    """Names as one would type them after an option, for `split_names`."""
+    return shlex.quote(join_fields(names, ","))
 
 
 def peek_row(lines: Lines, ahead: int, delimiter: str) -> tuple[str, list[str]] | None:

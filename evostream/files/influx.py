@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Hashable, Iterable, Sequence
 
 from evostream.files.errors import listed
-from evostream.files.fields import join_fields
+from evostream.files.fields import as_option
 from evostream.files.table import Rows
 
 ANNOTATION = re.compile(r'"?#(group|datatype|default)"?[,;\t|]')
@@ -35,7 +34,7 @@ class SeriesCheck:
 
         for row, (key, series) in enumerate(zip(values(keys), values(tags), strict=True)):
             if any(series) and (first := self._series.setdefault(key, series)) != series:
-                flag = shlex.quote(join_fields((rows.names[column] for column in keys + tags), ","))
+                flag = as_option(rows.names[column] for column in keys + tags)
                 return row, (
                     f"this long-format export goes on with another series ({listed(filter(None, series))} "
                     f"after {listed(filter(None, first))}), which one model would pool. "

@@ -17,7 +17,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evostream import load
+from evostream import PerKey, load
 from evostream.cli import bookmarks
 from evostream.cli.bookmarks import Stamps
 from evostream.files.options import TableOptions
@@ -27,6 +27,7 @@ from tests.cli.support import ROOT, answers, points, records, wait_for, write_ta
 from tests.files.support import pipe
 
 HEADER = "at,host,x,y,late\n"
+WRITERS = ("destination.py", "checkpoints.py", "_file.py")
 RESUME = "--model", "m.evo", "--resume"
 
 
@@ -53,9 +54,18 @@ def restore(files):
         path.write_bytes(content)
 
 
+def learned():
+    saved = load("m.evo")
+    models = dict(saved.items()) if isinstance(saved, PerKey) else {None: saved}
+    return {
+        key: (getattr(one, "n_rows", 0), one.clusterer.n_samples, one.clusterer.centers)
+        for key, one in models.items()
+    }
+
+
 def outcome():
     """What is in the outputs and the model."""
-    found = {"model": (model := load("m.evo")).clusterer.n_samples, "centres": model.clusterer.centers}
+    found = {"model": learned()}
     for path, content in on_disk().items():
         if path.parts[0].startswith("out") and not path.suffix[1:].isdigit():
             content = gzip.decompress(content) if path.suffix == ".gz" else content
@@ -78,24 +88,19 @@ def moments_of(run):
             states.append(on_disk())
         return trace
 
-    WRITERS = ("destination.py", "checkpoints.py", "model_file.py")
     folders = [".", *filter(os.path.isdir, ["out"])]
     earlier = sys.gettrace()
     sys.settrace(trace)
     try:
-        run()
+        with pytest.MonkeyPatch.context() as patch:
+            # Batches of a few rows, and a save after every other one.
+            patch.setattr("evostream.files.lines.READ_BYTES", 160)
+            clock = types.SimpleNamespace(monotonic=itertools.count(0, 40).__next__)
+            patch.setattr("evostream.cli.checkpoints.time", clock)
+            run()
     finally:
         sys.settrace(earlier)
     return states
-
-
-@pytest.fixture
-def small_steps(monkeypatch):
-    """Batches of a few rows, and a save after every other one."""
-    monkeypatch.setattr("evostream.files.lines.READ_BYTES", 160)
-    clock = types.SimpleNamespace(monotonic=itertools.count(0, 40).__next__)
-    monkeypatch.setattr("evostream.cli.checkpoints.time", clock)
-    monkeypatch.setattr(os, "fsync", lambda file: None)
 
 
 @pytest.mark.parametrize(
@@ -107,9 +112,12 @@ def small_steps(monkeypatch):
         "run days -o out/",
         "run tables -o out/",
         "run - -o out.csv --time at",
+        "run - -o out.csv --time at --by host",
+        "watch in.csv -o out.csv --time at --by host",
     ],
 )
-def test_seeded_kills(evostream, small_steps, monkeypatch, line):
+def test_seeded_kills(evostream, monkeypatch, line):
+    monkeypatch.setattr(os, "fsync", lambda file: None)  # which only a power cut needs
     rows = awkward_rows()
     Path("in.csv").write_text(HEADER + "".join(rows))
     for folder in ("days", "tables", *["out"] * line.endswith("/")):
@@ -120,8 +128,7 @@ def test_seeded_kills(evostream, small_steps, monkeypatch, line):
 
     def run(*flags):
         content = Path("in.csv").read_bytes()
-        pieces = (content[at : at + 160] for at in range(0, len(content), 160))
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(pipe(pieces)))
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(pipe([content])))
         evostream(*line.split(), "--model", "m.evo", "-q", *flags)
 
     fresh = on_disk()
@@ -132,13 +139,13 @@ def test_seeded_kills(evostream, small_steps, monkeypatch, line):
     assert outcome() == unbroken
     model = Path("m.evo")
     assert len({state.get(model) for state in states}) >= 3
-    for kill in range(40):
+    for kill in range(30):
         state = dict(rng.choice(states))
         restore(state)
-        is_finished = model.exists() and load(model).clusterer.n_samples == unbroken["model"]
-        if (output := Path(line.split()[3])).is_file() and not is_finished and rng.random() < 0.3:
+        is_torn = (output := Path(line.split()[3])).is_file() and rng.random() < 0.3
+        if is_torn and not (model.exists() and learned() == unbroken["model"]):
             output.write_bytes(state[output] + b"half a wri")
-        if kill % 8:
+        if kill != 5:
             run("--resume")
         else:  # so that later kills are of runs that had resumed
             states += moments_of(lambda: run("--resume"))

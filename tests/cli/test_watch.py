@@ -167,7 +167,8 @@ def test_labels_are_bounded_and_stay_text(monkeypatch):
     odd = 'a"} 1\nevostream_rows_total 0'
     keys = np.array([odd, "b", "c", "x" * 500 + "1", "x" * 500 + "2", "last", "bad"], object)
     rows = Rows(usable=keys != "bad", keys=keys, faults={6: ""}, stamps=np.full(7, time.time() - 100))
-    exporter = prometheus.Exporter(open_keys=["c"])
+    exporter = prometheus.Exporter(open_keys := {"c"})
+    open_keys ^= {"c", odd}
     news = [News("open", odd, None, ""), News("close", "c", None, "")]
     exporter.add(rows, {"score": np.linspace(0, 0.5, 6)}, news)
     with prometheus.serving(exporter, "0") as address:

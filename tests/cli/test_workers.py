@@ -92,3 +92,21 @@ def test_a_scheduler_that_does_not_answer_is_bad_usage(evostream):
         deaf.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
         assert "Cannot reach a Dask scheduler" in evostream("run", "in", "--scheduler", address, status=2).err
+
+
+@pytest.mark.parametrize("command", ["run", "watch"])
+def test_keys_on_workers_get_the_answers_of_one_process(evostream, scheduler, command):
+    evostream(command, "in", "--by", "host", "-o", "alone.csv")
+    flags = "--by", "host", "--scheduler", scheduler, "-o", "out.csv", "--model", "m.evo", "--resume"
+    evostream(command, "in/0.csv", *flags)
+    assert facts(evostream(command, "in", *flags).err)["keys"] == "3"
+    assert Path("out.csv").read_text() == Path("alone.csv").read_text()
+    assert load("m.evo").n_rows == 300
+
+
+def test_workers_answer_from_a_frozen_model(evostream, scheduler):
+    evostream("run", "in/0.csv", "--model", "m.evo")
+    saved, flags = Path("m.evo").read_bytes(), ("--model", "m.evo", "--freeze", "--explain")
+    evostream("run", "in", *flags, "--scheduler", scheduler, "-o", "out")
+    assert Path("out/2.csv").read_text() == evostream("run", "in/2.csv", *flags).out
+    assert Path("m.evo").read_bytes() == saved
