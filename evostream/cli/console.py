@@ -16,7 +16,7 @@ from rich.table import Table
 from rich.text import Text
 
 import evostream
-from evostream.files.errors import visible, writing_to_pipe
+from evostream.files.errors import listed, visible, writing_to_pipe
 
 # Wider than any table, so that a number is never folded or cut to fit.
 UNLIMITED_WIDTH = 100_000
@@ -56,8 +56,16 @@ def telling_warnings() -> Iterator[None]:
     """Around a model's work, so that its warnings come as messages, with no line of its source."""
     with warnings.catch_warnings():
         warnings.simplefilter("always", evostream.RetiredKeysWarning)
-        warnings.showwarning = lambda message, *place: warn(str(message))  # type: ignore[assignment]
+        warnings.showwarning = lambda message, *place: warn(_worded(message))
         yield
+
+
+def _worded(warning: object) -> str:
+    if not isinstance(warning, evostream.RetiredKeysWarning):
+        return str(warning)
+    return (
+        f"Retired the longest idle of too many keys: {listed(warning.keys)}. Raise --max-keys to keep them."
+    )
 
 
 def complain(message: str) -> None:

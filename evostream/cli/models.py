@@ -21,12 +21,12 @@ from evostream.files.samples import Samples
 from evostream.files.writing import Added
 
 if TYPE_CHECKING:
-    from evostream import Columns, EvolvingGaussianClusterer, Monitor, MultivariateGaussianAnomaly, PerKey
+    from evostream import Columns, EvolvingGaussianClusterer, MultivariateGaussianAnomaly
 
-    Model = EvolvingGaussianClusterer | MultivariateGaussianAnomaly | Monitor | PerKey
+    Model = EvolvingGaussianClusterer | MultivariateGaussianAnomaly
 
 
-def open_model(path: Path) -> Model:
+def open_model(path: Path) -> Any:
     try:
         return evostream.load(path)
     except evostream.ModelFileError as error:
