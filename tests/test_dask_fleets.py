@@ -1,3 +1,4 @@
+import copy
 import os
 import pickle
 
@@ -128,6 +129,42 @@ def test_a_killed_worker_changes_no_answer(client, tmp_path):
         step(fleet, alone, 5)
         assert all(client.has_what().values())  # the replacement has taken its share
     assert (tmp_path / "died").read_text() == str(pid)
+    assert all_known(fleet) == all_known(alone)
+
+
+class ForgetfulClient:
+    """Runs tasks at once. At random, a task finds a copy of its station, as after a death or a spill."""
+
+    def __init__(self, rng):
+        self.rng = rng
+
+    def wait_for_workers(self, count):
+        pass
+
+    def nthreads(self):
+        return dict.fromkeys(self.rng.choice(list("abcd"), 3, p=[0.33, 0.33, 0.33, 0.01]).tolist(), 1)
+
+    def submit(self, task, *arguments, **options):
+        return task(
+            *(copy.copy(arguments[0]), *arguments[1:]) if arguments and self.rng.random() < 0.2 else arguments
+        )
+
+    def gather(self, results):
+        return results
+
+
+@pytest.mark.parametrize("seed", [0, 1, 12])
+def test_any_mix_of_calls_and_losses_changes_no_answer(seed):
+    rng, (fleet, alone) = np.random.default_rng(seed), pair()
+    with spread(fleet, ForgetfulClient(rng)):
+        for _ in range(12):
+            X, keys = stream(rng.integers(1, 5), "uuvvwwxyz", rng.integers(1000))
+            if rng.random() < 0.2:
+                for each in (fleet, alone):
+                    each.learn_one({"host": keys[0], "a": X[0, 0]})
+            else:
+                given = {"X": Columns(NAMES, X), "keys": keys, "learn": rng.random() < 0.8}
+                np.testing.assert_array_equal(fleet.process_many(**given), alone.process_many(**given))
     assert all_known(fleet) == all_known(alone)
 
 

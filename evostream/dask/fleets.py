@@ -271,10 +271,11 @@ class SpreadShelf(Shelf):
 
     def _submit(self, shard: Shard, visits: list[Visit], round: bytes | None) -> Future:
         where = {"workers": [shard.worker], "allow_other_workers": True} if shard.worker else {}
-        needed, replayed = {visit.key for visit in visits if not visit.is_new} - shard.held, []
+        needed, replayed = set(), []
         if shard.station is None:
             shard.station = self._client.submit(Station, pure=False, **where)
-            needed, replayed, shard.held = needed | shard.ahead, shard.log, set(shard.ahead)
+            needed, replayed, shard.held = set(shard.ahead), shard.log, set(shard.ahead)
+        needed |= {visit.key for visit in visits if not visit.is_new} - shard.held
         models = {key: self.models[key] for key in needed if key in self.models}
         order = Order(
             self.blank, shard.stale, models, replayed, round, shard.ahead if round is None else set()
