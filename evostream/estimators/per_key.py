@@ -308,8 +308,7 @@ class PerKey(base.Estimator):
     def _copied_to(self, fleet: PerKey, copy_of: Callable[[Any], Any]) -> Any:
         with self._lock:
             fleet._features, fleet._clock = dict(self._features), self._clock
-            fleet._roster.last_rows.update(self._roster.last_rows)
-            fleet._roster.n_rows, fleet._roster.n_retired = self.n_rows, self.n_retired
+            fleet._roster.append(self._roster)
             retired = fleet._roster.make_room()
             fleet._shelf = Shelf(
                 fleet.model, {key: copy_of(self._shelf.model(key)) for key in fleet}, self.n_samples
@@ -317,6 +316,10 @@ class PerKey(base.Estimator):
         if retired:
             fleet._tell(retired)
         return fleet
+
+    def _unit_test_params(self) -> Iterator[dict[str, Any]]:  # type: ignore[override]
+        """River's checks ask for arguments that make a model of this class."""
+        yield {"model": self.model, "by": self.by}
 
     def __str__(self) -> str:
         return f"PerKey({self.model})"

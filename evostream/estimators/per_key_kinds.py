@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Hashable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from river import base
 
 from evostream.engine.engine import Processed
+from evostream.estimators import clock
 from evostream.estimators.clusterer import EvolvingGaussianClusterer
 from evostream.estimators.detector import MultivariateGaussianAnomaly
 from evostream.estimators.features import Sample
@@ -63,7 +65,42 @@ def _processed(rows: KeyedRows, parts: list[tuple[Stay, Processed]]) -> Processe
     return Processed(*map(rows.batch.answer, columns, columns.values()))
 
 
-class PerKeyClusterer(PerKey, base.Clusterer):
+class _Shareable(PerKey):
+    """Around the models that can be merged."""
+
+    def export(self, min_count: int = 10) -> Self:
+        """A fleet to share, with each key's `export`."""
+        return self._copied_to(self.clone(), lambda model: model.export(min_count))
+
+    def merge(self, *others: PerKey) -> Self:
+        """A new fleet with the keys of all. Where several have a key, their models are merged.
+
+        It keeps this one's settings. The last fleet's keys count as the most recently seen.
+        """
+        for other in others:
+            if type(other) is not type(self) or other._by != self._by:
+                raise TypeError(
+                    f"merge takes fleets of {type(self.model).__name__} by {self.by!r}, not {other!s:.80}. "
+                    "Give every site the same model and `by`, and for a list give *fleets."
+                )
+        self.model.merge(*(other.model for other in others))  # refuses settings that differ
+        merged = copy.deepcopy(self)
+        for other in map(copy.deepcopy, others):
+            if other._clock is not None:
+                clock.require_same_clock(merged._clock, other._clock, None, None)
+                merged._clock = other._clock
+            merged._features |= other._features
+            merged._shelf.n_samples += other.n_samples
+            merged._roster.append(other._roster)
+            for key, model in other.items():
+                merged._shelf.put(key, merged[key].merge(model) if key in merged._shelf.models else model)
+        if retired := merged._roster.make_room():
+            merged._shelf.drop(retired)
+            merged._tell(retired)
+        return merged
+
+
+class PerKeyClusterer(_Shareable, base.Clusterer):
     """`PerKey` around a clusterer. Cluster ids count within each key."""
 
     def learn_one(self, x: Sample, w: float = 1.0, t: Any = None) -> None:
@@ -88,7 +125,7 @@ class PerKeyClusterer(PerKey, base.Clusterer):
         return _only_answer("cluster", rows, self._run("predict_many", rows, READS))
 
 
-class PerKeyDetector(PerKey, base.AnomalyDetector):
+class PerKeyDetector(_Shareable, base.AnomalyDetector):
     """`PerKey` around a detector."""
 
     def learn_one(self, x: Sample, w: float = 1.0, t: Any = None) -> None:

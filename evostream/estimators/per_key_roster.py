@@ -41,6 +41,12 @@ class Roster:
             self.n_retired += 1
         return retired
 
+    def append(self, other: Roster) -> None:
+        """Note another's rows, as if they came after these. That may leave too many keys."""
+        for key, row in other.last_rows.items():
+            self._touch(key, self.n_rows + row)
+        self.n_rows, self.n_retired = self.n_rows + other.n_rows, self.n_retired + other.n_retired
+
     def enter_many(self, groups: dict[Hashable, np.ndarray]) -> tuple[list[Stay], list[Hashable]]:
         """`enter` for each row of a batch, given each key's rows."""
         stays = [Stay(key, rows, key not in self.last_rows, True) for key, rows in groups.items()]

@@ -33,7 +33,7 @@ def written(monkeypatch):
 
 def test_a_loaded_fleet_goes_on_exactly(fleet, path):
     loaded, (X, keys) = load(path), stream(30, "wxxxyyyz", seed=1)
-    assert (repr(loaded), read_notes(path)) == (repr(fleet), {"row": 30})
+    assert (loaded._get_params(), read_notes(path)) == (fleet._get_params(), {"row": 30})
     for each in (fleet, loaded):
         each.learn_many(X, keys=keys)
     loaded.save(path)

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from river import anomaly, base, compose, preprocessing
+from river import anomaly, base, checks, compose, preprocessing
 
 from evostream import (
     Columns,
@@ -293,13 +293,33 @@ def test_copies_go_on_alike_and_apart(duplicate):
 
 def test_a_clone_may_change_the_limit_and_the_arguments():
     fleet = fleet_on(*stream(40))
-    assert (len(fleet.clone()), repr(fleet.clone())) == (0, repr(fleet))
+    assert (len(fleet.clone()), fleet.clone()._get_params()) == (0, fleet._get_params())
     with pytest.warns(RetiredKeysWarning):
         smaller = fleet.clone({"max_keys": 2, "model": {"false_alarm_rate": 0.2}}, include_attributes=True)
     assert smaller.keys() == fleet.keys()[1:]
     assert {model.false_alarm_rate for model in [smaller.model, *smaller.values()]} == {0.2}
     with pytest.raises(AttributeError, match="clone"):
         fleet.max_keys = 2
+
+
+def test_fleets_are_merged_and_exported_key_by_key():
+    here, there = fleet_on(*stream(60, "xy")), fleet_on(*stream(60, "yz", seed=1))
+    before, merged = all_known(here), here.merge(there)
+    assert (merged.keys(), merged.n_samples, all_known(here)) == (["x", *there], 120, before)
+    assert knowledge(merged["y"]) == knowledge(here["y"].merge(there["y"]))
+    assert knowledge(merged["z"]) == knowledge(there["z"]) and merged["z"] is not there["z"]
+    assert knowledge(here.export(3)["x"]) == knowledge(here["x"].export(3))
+    assert here.clone({"max_keys": 2}, include_attributes=True).merge(there).keys() == there.keys()
+    with pytest.raises(TypeError, match="same model"):
+        here.merge(PerKey(clusterer(), "host"))
+
+
+@pytest.mark.parametrize("model", [clusterer, detector, Monitor])
+def test_rivers_checks_that_need_no_data(model):
+    fleet = PerKey(model(), by="host")
+    for check in checks.yield_checks(fleet):
+        if "dataset" not in getattr(check, "keywords", {}):  # whose rows have no key
+            check(fleet.clone())
 
 
 def test_river_takes_it_for_the_wrapped_kind():

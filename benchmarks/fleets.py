@@ -1,0 +1,158 @@
+"""What a model for each key costs: time, memory, checkpoints, and the gain from workers. For docs/fleets.md.
+
+python benchmarks/fleets.py [costs] [workers] [--keys 10000]
+
+It needs the extra `dask`, which brings psutil.
+"""
+
+import os
+
+os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
+
+import argparse
+import copy
+import gc
+import multiprocessing
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import psutil
+from printing import print_header, print_row
+from streams import mixture
+
+from evostream import Monitor, MultivariateGaussianAnomaly, PerKey, load
+
+PARTS = "costs", "workers"
+KINDS = {"detector": MultivariateGaussianAnomaly, "monitor": Monitor}
+FEATURES, CLUSTERS = 8, 4
+# A young key has had this many rows, half of them in each of two batches, and an old one that many.
+YOUNG_ROWS, OLD_ROWS = 4, 5000
+# Lone models and copies of an old one are averaged over this many.
+LONE_MODELS = 100
+CHANGED_KEYS = 10
+# The workers' job.
+SHARED_KEYS, SHARED_ROWS, BATCH_ROWS = 16, 10_000, 20_000
+
+
+def rows(n, n_keys=1):
+    """Each key's rows are a minute apart."""
+    return mixture(n, FEATURES, CLUSTERS, seed=0)[0], 60.0 * (np.arange(n) // n_keys), np.arange(n) % n_keys
+
+
+def seconds(call, *arguments, **named):
+    start = time.perf_counter()
+    call(*arguments, **named)
+    return time.perf_counter() - start
+
+
+def resident():
+    gc.collect()
+    return psutil.Process().memory_info().rss
+
+
+def halves(n):
+    return slice(n // 2), slice(n // 2, n)
+
+
+def costs_of(kind, n_keys):
+    """It runs in a process of its own, where no freed memory lies about to be used again."""
+    old, (X, t, _) = KINDS[kind](), rows(OLD_ROWS)
+    old.process_many(X, t=t)  # which also loads the kernels
+    before = resident()
+    copies = [copy.deepcopy(old) for _ in range(LONE_MODELS)]
+    old_bytes = (resident() - before) / len(copies)
+
+    (X, t, keys), fleet = rows(n_keys * YOUNG_ROWS, n_keys), PerKey(KINDS[kind](), by="host", max_keys=None)
+    before = resident()
+    together = sum(
+        seconds(fleet.process_many, X[half], t=t[half], keys=keys[half]) for half in halves(len(X))
+    )
+    young_bytes = (resident() - before) / n_keys
+
+    def run_alone(key):
+        model = KINDS[kind]()
+        for half in halves(YOUNG_ROWS):
+            model.process_many(X[key::n_keys][half], t=t[key::n_keys][half])
+
+    alone = np.mean([seconds(run_alone, key % n_keys) for key in range(LONE_MODELS)])
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "fleet.evo")
+        first = seconds(fleet.save, path)
+        fleet.learn_many(X[:CHANGED_KEYS], t=t[-1] + 60, keys=keys[:CHANGED_KEYS])
+        again, size, opening = seconds(fleet.save, path), path.stat().st_size, seconds(load, path)
+    return {
+        f"a row of a batch over {n_keys:,} young keys, ms": f"{1e3 * together / len(X):.2f}",
+        "the same against one young key alone": f"{together / n_keys / alone:.2f}×",
+        f"memory of a key after {YOUNG_ROWS} rows, kB": f"{young_bytes / 1e3:.0f}",
+        f"and after {OLD_ROWS:,} rows, kB": f"{old_bytes / 1e3:.0f}",
+        f"saving all {n_keys:,} keys, s": f"{first:.2f}",
+        f"saving again after {CHANGED_KEYS} have changed, s": f"{again:.3f}",
+        "loading, s": f"{opening:.2f}",
+        "the file, MB": f"{size / 1e6:.1f}",
+    }
+
+
+def costs(n_keys):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        columns = list(pool.map(costs_of, KINDS, [n_keys] * len(KINDS)))
+    print_header(f"{FEATURES} features", *KINDS)
+    for name in columns[0]:
+        print_row(name, *(column[name] for column in columns))
+
+
+def scores(X, keys, fleet):
+    batches = (slice(start, start + BATCH_ROWS) for start in range(0, len(X), BATCH_ROWS))
+    return np.concatenate([fleet.process_many(X[batch], keys=keys[batch]).score for batch in batches])
+
+
+def warm_up():
+    MultivariateGaussianAnomaly().process_many(rows(1000)[0])
+
+
+def workers():
+    from distributed import Client, LocalCluster
+
+    from evostream.dask import spread
+
+    (X, _, keys), blank = rows(SHARED_KEYS * SHARED_ROWS, SHARED_KEYS), PerKey(KINDS["detector"](), by="host")
+    warm_up()
+    start = time.perf_counter()
+    expected = scores(X, keys, blank.clone())
+    times = {"one process": time.perf_counter() - start}
+    local = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    # Even with no dashboard the scheduler serves its health, by default on every interface.
+    local["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=2, processes=True, **local) as cluster, Client(cluster) as client:
+        client.run(warm_up)
+        start = time.perf_counter()
+        with spread(blank.clone(), client) as fleet:
+            found = scores(X, keys, fleet)
+        times["two workers"] = time.perf_counter() - start
+    if not np.array_equal(found, expected):
+        raise SystemExit("The workers' scores differ from those of one process.")
+    print_header(f"{SHARED_KEYS} detectors, {len(X):,} rows", "seconds", "rows a second", "speed-up")
+    for name, taken in times.items():
+        print_row(name, f"{taken:.1f}", f"{len(X) / taken:,.0f}", f"{times['one process'] / taken:.2f}×")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; by default both")
+    parser.add_argument("--keys", type=int, default=1000, help="how many keys the costs are measured on")
+    arguments = parser.parse_args()
+    parts = arguments.parts or PARTS
+    if unknown := set(parts) - set(PARTS):
+        parser.error(f"there is no part {min(unknown)!r}; choose from {', '.join(PARTS)}")
+    if arguments.keys < CHANGED_KEYS:
+        parser.error(f"--keys must be at least {CHANGED_KEYS}")
+    if "costs" in parts:
+        costs(arguments.keys)
+    if "workers" in parts:
+        workers()
+
+
+if __name__ == "__main__":
+    main()
