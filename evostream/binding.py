@@ -74,7 +74,7 @@ def _word(builder: Any, table: Any, index: int, kind: Any) -> Any:
 
 
 def _array(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any]) -> Any:
-    strides = [cgutils.intp_t(kind.dtype.bitwidth // 8)]
+    strides = [cgutils.intp_t(context.get_abi_sizeof(context.get_data_type(kind.dtype)))]
     for length in shape[:0:-1]:
         strides.insert(0, builder.mul(strides[0], length))
     array = context.make_array(kind)(context, builder)

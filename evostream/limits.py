@@ -19,3 +19,7 @@ REMEMBERED_EVENTS = 1000
 # A monitor keeps the correlation of each pair of features.
 MAX_MONITORED_FEATURES = 1000
 REMEMBERED_INCIDENTS = 100
+# Each cell counts this many values of each categorical column, the commonest. The rest count together.
+MAX_CATEGORIES = 127
+# At this many such columns, those counts take 130 MB in the default cells.
+MAX_CATEGORICAL = 500

@@ -79,7 +79,9 @@ class Packed:
     """
 
     def __init__(self, **values: Any) -> None:
-        cls, words, lengths = type(self), [], {}
+        cls: type = type(self)
+        words: list[int] = []
+        lengths: dict[str, int] = {}
         limits: list[tuple[Field, Any]] = []
         for field in _prepared(cls):
             if field.kind is np.ndarray and field.axes.scratch:
@@ -100,7 +102,9 @@ class Packed:
 
     def replace(self, **changes: Any) -> Self:
         """Another with these fields. It shares the other arrays with this one, which it is to succeed."""
-        kept = {f.name: getattr(self, f.name) for f in fields_of(type(self)) if not f.axes.scratch}
+        kept = {
+            f.name: getattr(self, f.name) for f in fields_of(cast(type, type(self))) if not f.axes.scratch
+        }
         return type(self)(**(kept | changes))
 
     def length(self, axis: str) -> int:

@@ -12,6 +12,7 @@ from evostream.gaussian.lanes import WIDTH
 from evostream.structure.density import Density
 from evostream.summary.placing import whiten_gap
 from evostream.summary.summary import Summary
+from evostream.summary.survey import Survey
 
 # Residuals count up to this many standard deviations, so that skew and outliers cannot pass for change.
 RESIDUAL_CLIP = 2.0
@@ -33,11 +34,6 @@ FOLLOW_CLIP = 3.0
 MEMORY_KEPT = 0.7
 LEAST_MEMORY = 10.0
 
-# A cluster has stopped once it has missed this many of its samples, which has a chance of e⁻²⁰.
-MISSED_SAMPLES = 20
-# Real streams come in runs, so it must also have been silent for this long.
-LEAST_SILENCE = 2000
-
 
 @subroutine
 def watch(tracks: Tracks, cluster: int, x: np.ndarray) -> bool:
@@ -54,7 +50,9 @@ def watch(tracks: Tracks, cluster: int, x: np.ndarray) -> bool:
 
 
 @subroutine
-def follow(tracks: Tracks, cluster: int, summary: Summary, density: Density, now: int) -> None:
+def follow(
+    tracks: Tracks, cluster: int, summary: Summary, density: Density, survey: Survey, now: int
+) -> None:
     """Move a cluster to where the sample shows it to be, by an alpha-beta filter on each feature.
 
     The gains are those of a least-squares line through the last `memory` samples. The memory grows
@@ -64,6 +62,9 @@ def follow(tracks: Tracks, cluster: int, summary: Summary, density: Density, now
     centre, sharpness = tracks.centre[cluster], tracks.sharpness[cluster]
     bias, velocity = tracks.bias[cluster], tracks.velocity[cluster]
     memory, interval = tracks.memory[cluster], tracks.interval[cluster]
+    first = (
+        len(x) if summary.cells.wide_mean.size else len(x) - len(survey.low)
+    )  # coordinate that is a feature
     # After a long silence the sample is evidence that the cluster is still about here.
     elapsed = min(elapsed, FOLLOW_SAMPLES * interval)
     for j in range(len(x)):
@@ -76,6 +77,12 @@ def follow(tracks: Tracks, cluster: int, summary: Summary, density: Density, now
             shift[j] += (4 * m + 2) * gain
             velocity[j] += 6 * gain / interval
             memory[j] = m
+        # A track may overshoot, but no cluster lies beyond all that the stream has shown.
+        if j >= first:
+            shift[j] = (
+                min(max(centre[j] + shift[j], survey.low[j - first]), survey.high[j - first]) - centre[j]
+            )
+        shift[j] = shift[j] if sharpness[j] > 0 and abs(shift[j]) < math.inf else 0.0
         centre[j] += shift[j]
     _translate(summary, density, cluster)
 
@@ -99,12 +106,3 @@ def _translate(summary: Summary, density: Density, cluster: int) -> None:
         along = step[j]
         for cell in range(summary.n_cells):
             places[j, cell] += along if owner[cell] == cluster else np.float32(0)
-
-
-@subroutine
-def any_silent(tracks: Tracks, now: int) -> bool:
-    for cluster in range(len(tracks.id)):
-        patience = max(LEAST_SILENCE, MISSED_SAMPLES * tracks.interval[cluster])
-        if now - tracks.last_seen[cluster] > patience:
-            return True
-    return False

@@ -9,6 +9,7 @@ from evostream.adaptation.tracks import AT_REST, DISTURBED, MOVING, Tracks
 from evostream.gaussian import matrices
 from evostream.packing import NONE
 from evostream.summary.cells import Cells
+from evostream.summary.survey import Survey
 
 # A cluster moves if a feature's regression on arrival has this χ², which chance gives once in 10⁷
 # tests, and explains this share of its variance: half a deviation from the first sample to the last.
@@ -24,32 +25,39 @@ SETTLED_SAMPLES, SETTLED_DRIFT = 2000.0, 0.5
 # clusters that forget. In a stationary stream it is never more than twice as old.
 NOISE_AGE = 3.0
 
+# A cluster that has been dormant keeps the share of the stream that it had, up to this: enough to be normal.
+DORMANT_SHARE = 0.2
+
 # Stands for a cluster whose cells have all been pooled into others. Its square is still above zero.
 EMPTY_WEIGHT = 1e-100
 
 
-def forget(cells: Cells, tracks: Tracks, now: int) -> Cells:
-    """Drop the clusters that have stopped, and shorten the memory of those that move."""
-    if not tracks.size:
+def forget(cells: Cells, tracks: Tracks, survey: Survey, now: int) -> Cells:
+    """Shorten the memory of the clusters that move, and keep them where rows have been."""
+    moving = np.flatnonzero(tracks.motion == MOVING)
+    if not len(moving):
         return cells
+    cells = _within_range(cells, survey)
     owner = cells.cluster % (tracks.size + 1)
-    patience = np.maximum(following.LEAST_SILENCE, following.MISSED_SAMPLES * tracks.interval)
-    has_stopped = np.append(now - tracks.last_seen > patience, False)
     weights, squares, ages = (
         np.bincount(owner, values, tracks.size + 1) + EMPTY_WEIGHT
         for values in (cells.weight, cells.squares, cells.weight * (now + 1 - cells.arrival))
     )
-    least = MOVING_SAMPLES + MOVING_SAMPLES_PER_ROW * cells.rows
-    remembered = np.maximum(least, tracks.memory.min(axis=1))
+    remembered = np.maximum(MOVING_SAMPLES + MOVING_SAMPLES_PER_ROW * cells.rows, tracks.memory.min(axis=1))
     kept = np.ones(tracks.size + 1)
-    moving = np.flatnonzero(tracks.motion == MOVING)
     kept[moving] = np.minimum(1.0, remembered[moving] * squares[moving] / weights[moving] / weights[moving])
     ages *= kept / weights
-    if not has_stopped[:-1].all():
-        kept[-1] = min(1.0, NOISE_AGE * ages[:-1][~has_stopped[:-1]].max() / ages[-1])
-    if kept[owner].min() < 1:
-        cells = cells.shortened(kept[owner], now)
-    return cells if has_stopped[owner].all() else cells.select(~has_stopped[owner])
+    kept[-1] = min(1.0, NOISE_AGE * ages[:-1][~tracks.is_dormant].max() / ages[-1])
+    return cells.shortened(kept[owner], now) if kept[owner].min() < 1 else cells
+
+
+def _within_range(cells: Cells, survey: Survey) -> Cells:
+    """Cells that have moved with their cluster, held within all that the stream has shown."""
+    if cells.is_wide:
+        return cells
+    mean, own = cells.mean.copy(), slice(cells.mean.shape[1] - len(survey.low), None)
+    np.clip(mean[:, own], survey.low, survey.high, out=mean[:, own], where=cells.observed[:, own] > 0)
+    return cells._replace(mean=mean)
 
 
 def aimed(tracks: Tracks, clusters: Cells, variances: np.ndarray) -> Tracks:
@@ -57,18 +65,22 @@ def aimed(tracks: Tracks, clusters: Cells, variances: np.ndarray) -> Tracks:
     # A centre from few samples is itself off, by as much as an average of residuals may be.
     seen = np.maximum(_distinct(clusters)[:, None] * clusters.observed / clusters.weight[:, None], 1e-9)
     doubt = np.where(tracks.motion[:, None] == MOVING, 1.0, 1 + 2 * following.WATCH_SAMPLES / seen)
+    interval = np.maximum(clusters.span / clusters.samples, 1.0)
     return tracks._replace(
         centre=clusters.mean,
-        interval=np.maximum(clusters.span / clusters.samples, 1.0),
+        interval=interval,
+        least_share=np.maximum(
+            tracks.least_share, tracks.is_dormant * np.minimum(1 / interval, DORMANT_SHARE)
+        ),
         sharpness=1 / np.sqrt(variances) / np.sqrt(doubt),
     )
 
 
-def set_in_motion(cells: Cells, clusters: Cells, tracks: Tracks, now: int) -> tuple[Tracks, Cells | None]:
+def set_in_motion(cells: Cells, clusters: Cells, tracks: Tracks) -> tuple[Tracks, Cells | None]:
     """Start following the clusters that have changed, and stop for those that have settled.
 
     A cluster that moved unnoticed has left a streak. Its velocity is the slope of its samples on their
-    arrival, and the cells' moments are enough to carry every sample along it to the present. Returns
+    arrival, and the cells' moments are enough to carry every sample along it to the latest. Returns
     the cells too, if that has changed any.
     """
     motion, velocity, memory = tracks.motion.copy(), tracks.velocity.copy(), tracks.memory.copy()
@@ -82,7 +94,7 @@ def set_in_motion(cells: Cells, clusters: Cells, tracks: Tracks, now: int) -> tu
     seen = samples * clusters.observed / clusters.weight[:, None]
     evidence = -np.maximum(seen - 3, 0.0) * np.log1p(-explained)
     has_trend = ((evidence > TREND_EVIDENCE) & (explained > TREND_SHARE)).any(axis=1)
-    starts = (motion == DISTURBED) | ((motion == AT_REST) & has_trend)
+    starts = (motion == DISTURBED) | ((motion == AT_REST) & has_trend & ~tracks.is_dormant)
 
     is_sloped = starts[:, None] & (evidence > VELOCITY_EVIDENCE)
     slope = np.where(is_sloped, slope, 0.0)
@@ -95,9 +107,8 @@ def set_in_motion(cells: Cells, clusters: Cells, tracks: Tracks, now: int) -> tu
     tracks = tracks._replace(motion=motion, velocity=velocity, memory=memory).calmed(starts | has_settled)
     if not starts.any():
         return tracks, None
-    return tracks, _carried_forward(
-        cells, np.where(cells.cluster[:, None] == NONE, 0.0, slope[cells.cluster]), now
-    )
+    velocity = np.where(cells.cluster[:, None] == NONE, 0.0, slope[cells.cluster])
+    return tracks, _carried_forward(cells, velocity, tracks.last_seen[cells.cluster])
 
 
 def _distinct(clusters: Cells) -> np.ndarray:
@@ -105,7 +116,7 @@ def _distinct(clusters: Cells) -> np.ndarray:
     return np.clip(clusters.weight / clusters.copies, 1.0, clusters.samples)
 
 
-def _carried_forward(cells: Cells, velocity: np.ndarray, now: float) -> Cells:
+def _carried_forward(cells: Cells, velocity: np.ndarray, now: np.ndarray) -> Cells:
     """The moments of x + velocity × (now − arrival), for every sample x."""
     velocity = velocity * (cells.observed > 0)
     trend = cells.trend - velocity * cells.arrival_scatter[:, None]

@@ -18,6 +18,9 @@ ClusterVectors = Annotated[np.ndarray, Axes("clusters", "d")]
 class Tracks(NamedTuple):
     id: Annotated[np.ndarray, Axes("clusters", dtype=np.int64)]  # the one that users see
     motion: Annotated[np.ndarray, Axes("clusters", dtype=np.int64)]
+    is_dormant: Annotated[np.ndarray, Axes("clusters", dtype=np.bool_)]
+    visits: PerCluster  # the samples that have come to it lately, if it is dormant
+    least_share: PerCluster  # of the stream, that it counts as having once it has been dormant
     last_seen: PerCluster  # the arrival of its last sample
     interval: PerCluster  # the usual spacing of its samples
     centre: ClusterVectors
@@ -31,6 +34,12 @@ class Tracks(NamedTuple):
     def size(self) -> int:
         return len(self.id)
 
+    def select(self, which: np.ndarray) -> Tracks:
+        return Tracks(*(values[which] for values in self))
+
+    def followed_by(self, others: Tracks) -> Tracks:
+        return Tracks(*map(np.concatenate, zip(self, others, strict=True)))
+
     def calmed(self, which: np.ndarray) -> Tracks:
         """With the residuals of those clusters accounted for."""
         kept = ~which[:, None]
@@ -38,8 +47,8 @@ class Tracks(NamedTuple):
 
     def inherited(self, succession: Succession, now: int) -> Tracks:
         """Each new cluster carries on its parent's track, and a newborn starts at rest."""
-        blank = (np.zeros((1, *values.shape[1:]), values.dtype) for values in self)
-        tracks = Tracks(*(np.concatenate(pair)[succession.parents] for pair in zip(self, blank, strict=True)))
+        blank = Tracks(*(np.zeros((1, *values.shape[1:]), values.dtype) for values in self))
+        tracks = self.followed_by(blank).select(succession.parents)
         tracks.last_seen[succession.parents == NONE] = now
         # A merge or split moves a cluster's centre, and accounts for whatever disturbed it.
         is_changed = np.isin(succession.ids, [id for event in succession.events for id in event.after])

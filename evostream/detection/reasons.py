@@ -12,6 +12,9 @@ from evostream.detection.trust import Trust
 from evostream.detection.whole import Whole
 from evostream.gaussian import matrices
 from evostream.structure.density import Density
+from evostream.summary.categories import Vocabulary
+from evostream.summary.cells import Cells
+from evostream.summary.subspace import Subspace
 
 
 def as_shares(parts: np.ndarray, is_seen: np.ndarray) -> np.ndarray:
@@ -20,9 +23,9 @@ def as_shares(parts: np.ndarray, is_seen: np.ndarray) -> np.ndarray:
     return parts / parts.sum() if parts.sum() > 0 else is_seen / max(is_seen.sum(), 1)
 
 
-def mixture_parts(density: Density, trust: Trust, sample: np.ndarray) -> np.ndarray:
+def mixture_parts(density: Density, held_against: dict[int, float], sample: np.ndarray) -> np.ndarray:
     parts = np.zeros(len(sample))
-    for k, weight in _references(density.distances, trust):
+    for k, weight in held_against.items():
         parts += weight * _component_parts(density.mean_of(k), density.whitener_of(k), sample)
     return parts
 
@@ -33,15 +36,40 @@ def whole_parts(whole: Whole, is_correlated: bool) -> np.ndarray:
     return _squares(whole.gap)
 
 
-def _references(distances: np.ndarray, trust: Trust) -> list[tuple[int, float]]:
+def wide_parts(peers: Cells, subspace: Subspace, x: np.ndarray) -> np.ndarray:
+    """Each feature alone, against the one cell of samples like this one."""
+    variance = (peers.wide_scatter[0, 0] * subspace.sharpness**2 + subspace.rest_variance) / (
+        peers.wide_observed[0] + 1
+    )
+    return _squares(np.nan_to_num(x - peers.wide_mean[0]) * subspace.sharpness / np.sqrt(variance))
+
+
+def category_shares(peers: Cells, vocabulary: Vocabulary, codes: np.ndarray) -> np.ndarray:
+    """How the columns share the distance in the sketch: by how odd their values are among the peers."""
+    own = (peers.counts[0] * (vocabulary.code == codes[:, None])).sum(axis=1)
+    surprise = np.log((peers.counts[0, :, :-1].max(axis=1) + 1) / (own + 1))
+    return as_shares(surprise, ~np.isnan(codes))
+
+
+def with_rarities(shares: np.ndarray, rarities: np.ndarray) -> np.ndarray:
+    """The columns come first. Rare values multiply the remoteness, and get the share that they add to it."""
+    logs = np.log(rarities)
+    if not logs.sum() > 0:
+        return shares
+    shares = shares * np.exp(-logs.sum())
+    shares[: len(logs)] -= np.expm1(-logs.sum()) * logs / logs.sum()
+    return shares
+
+
+def references(distances: np.ndarray, trust: Trust) -> dict[int, float]:
     """The components that the sample is held against, with their weights."""
     order = distances.argsort(kind="stable")
     mass = trust.mass[order]
     taken = np.clip(NEAR_MASS - (mass.cumsum() - mass), 0.0, mass) / NEAR_MASS
     vouched = (distances + RARITY) * trust.doubt
     if vouched.min() < taken @ distances[order]:
-        return [(int(vouched.argmin()), 1.0)]
-    return [(k, weight) for k, weight in zip(order.tolist(), taken.tolist(), strict=True) if weight > 0]
+        return {int(vouched.argmin()): 1.0}
+    return {k: weight for k, weight in zip(order.tolist(), taken.tolist(), strict=True) if weight > 0}
 
 
 def _component_parts(mean: np.ndarray, whitener: np.ndarray, sample: np.ndarray) -> np.ndarray:

@@ -22,6 +22,9 @@ RARITY = 49.0
 CELL_WIDTH = 0.3
 # A sample that fits a component with less doubt than this is familiar: however remote, it is no outlier.
 FAMILIAR_DOUBT = 4.0
+# All is remote from a model of a few samples. Scores rise to their full size over this many, or a filter that
+# keeps high scores from being learned would lock a new model.
+MODEST_SAMPLES = 32
 
 
 @inlined
@@ -53,6 +56,7 @@ def mixture_remoteness(summary: Summary, density: Density, trust: Trust) -> tupl
 
 
 @inlined
-def as_score(remoteness: float, unit: float) -> float:
+def as_score(remoteness: float, unit: float, n_samples: int) -> float:
     """Into [0, 1), so slowly that any two distances still differ."""
-    return 1 - 1 / (1 + math.log1p(remoteness / unit)) ** 2 if remoteness > 0 else 0.0
+    score = 1 - 1 / (1 + math.log1p(remoteness / unit)) ** 2 if remoteness > 0 else 0.0
+    return score * min(1.0, n_samples / MODEST_SAMPLES)

@@ -8,9 +8,11 @@ import numpy as np
 
 from evostream.detection.reach import NEAR_MASS, reach_of_cells
 from evostream.gaussian import matrices
+from evostream.gaussian.pooling import pool
 from evostream.packing import NONE, Axes
-from evostream.structure.regrouping import Structure
-from evostream.summary.cells import Cells
+from evostream.structure.fitted import Components
+from evostream.summary.cells import Cells, span_of
+from evostream.summary.metric import Cloud
 
 # A component is fully trusted once its samples span this many of the stream's, or half of all that
 # the model remembers. Trust grows with the square of the span, so a burst a fifth as long has 4%.
@@ -28,38 +30,50 @@ class Trust(NamedTuple):
     mass: Annotated[np.ndarray, Axes("components")]  # each one's share of what counts as normal
     doubt: Annotated[np.ndarray, Axes("components")]  # the factor on distances from it alone
     cell_unit: float  # the typical component's variance in the metric, which scales distances to cells
+    sample_weight: float  # that of a usual sample
 
 
-def weigh(found: Structure, n_samples: int) -> tuple[Trust, np.ndarray]:
-    """The trust in the components, and each cell's share of the normal mass."""
-    parts, mixture = found.parts, found.mixture
-    widths = matrices.diagonal(mixture.covariances).mean(axis=1)
-    memory_span = float(parts.total().span[0])
-    mass, doubt = _weigh_components(parts, widths, found.cluster_of != NONE, memory_span, n_samples)
-    cell_mass = found.cloud.weights * (mass / parts.weight)[mixture.groups]
-    cell_mass = _without_fringe(cell_mass, found.cloud.places, found.cell_clusters)
-    cell_unit = float(np.exp(mass @ np.log(widths)))
-    return Trust(np.bincount(mixture.groups, cell_mass, mixture.size), doubt, cell_unit), cell_mass.astype(
-        np.float32
-    )
+def weigh(
+    components: Components, cells: Cells, cloud: Cloud, least_shares: np.ndarray, n_samples: int
+) -> tuple[Trust, np.ndarray]:
+    """The trust in the components of the cells, and each cell's share of the normal mass.
 
-
-def _weigh_components(
-    parts: Cells, widths: np.ndarray, is_clustered: np.ndarray, memory_span: float, now: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each component's share of the normal mass, and the doubt that multiplies distances from it alone.
-
-    Mass goes by the rate at which samples come, not by their total, so a lasting change is normal as
-    soon after a billion samples as after ten thousand.
+    `least_shares` are those of the stream that the clusters count as having, even while away.
     """
-    horizon = min(TRUSTED_SPAN, memory_span / 2)
-    trust = np.minimum(1.0, parts.span / horizon) ** 2
-    rate = parts.weight / np.maximum(2 * (now + 1 - parts.arrival), horizon)
-    mass = rate * trust / (rate @ trust)
+    arrivals = (
+        cloud.weights,
+        cells.arrival[:, None],
+        (cells.arrival_scatter * cloud.weights / cells.weight)[:, None, None],
+    )
+    weights, arrival, scatter = pool(*arrivals, cells.component, components.size)
+    total, _, total_scatter = pool(*arrivals, np.zeros(cells.size, np.int64), 1)
+    horizon = min(TRUSTED_SPAN, span_of(total_scatter.ravel(), total)[0] / 2)
+    trust = np.minimum(1.0, span_of(scatter.ravel(), weights) / horizon) ** 2
+    # Mass goes by the rate at which samples come, not by their total, so a lasting change is normal as soon
+    # after a billion samples as after ten thousand.
+    rate = weights / np.maximum(2 * (n_samples + 1 - arrival.ravel()), horizon)
+    shares = np.bincount(components.cluster + 1, rate / rate.sum(), len(least_shares) + 1)[
+        components.cluster + 1
+    ]
+    raised = rate * np.maximum(
+        1.0, np.append(least_shares, 0.0)[components.cluster] / np.maximum(shares, 1e-30)
+    )
+    mass = raised * trust / (rate @ trust)
     # Outliers that are scattered all along make a component too, but a wide one.
-    width = np.maximum(1.0, widths / np.exp(mass @ np.log(widths)))
-    rarity = np.maximum(1.0, VOUCHING_SHARE * rate.sum() / np.maximum(rate, 1e-30 * rate.sum())) ** 2
-    return mass, np.where(is_clustered, np.minimum(width * rarity / trust, UTTER_DOUBT), UTTER_DOUBT)
+    widths = matrices.diagonal(components.covariance).mean(axis=1)
+    cell_unit = float(np.exp(mass @ np.log(widths) / mass.sum()))
+    rarity = np.maximum(1.0, VOUCHING_SHARE * rate.sum() / np.maximum(raised, 1e-30 * rate.sum())) ** 2
+    doubt = np.minimum(np.maximum(1.0, widths / cell_unit) * rarity / trust, UTTER_DOUBT)
+    doubt[components.cluster == NONE] = UTTER_DOUBT
+    cell_mass = _without_fringe(
+        cloud.weights * (mass / weights)[cells.component], cloud.places, cells.cluster
+    )
+    return Trust(
+        np.bincount(cells.component, cell_mass, components.size),
+        doubt,
+        cell_unit,
+        float(cells.weight.sum() / cloud.weights.sum()),
+    ), cell_mass.astype(np.float32)
 
 
 def _without_fringe(mass: np.ndarray, places: np.ndarray, clusters: np.ndarray) -> np.ndarray:
@@ -71,9 +85,9 @@ def _without_fringe(mass: np.ndarray, places: np.ndarray, clusters: np.ndarray) 
     remoteness = np.empty(len(mass))
     reach_of_cells(distances, mass.astype(np.float32), remoteness)
     order = remoteness.argsort(kind="stable")
-    edge = remoteness[order[np.searchsorted(mass[order].cumsum(), 1 - FRINGE_SHARE)]]
+    edge = remoteness[order[np.searchsorted(mass[order].cumsum(), (1 - FRINGE_SHARE) * mass.sum())]]
     kept = mass * np.maximum(np.minimum(1.0, edge / remoteness) ** FRINGE_FALLOFF, 1e-30)
     before, after = (np.bincount(clusters - NONE, values)[clusters - NONE] for values in (mass, kept))
     is_large = (before >= NEAR_MASS) & (clusters != NONE)
     kept[is_large] *= before[is_large] / after[is_large]
-    return kept / kept.sum()
+    return kept * mass.sum() / kept.sum()

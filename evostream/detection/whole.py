@@ -8,12 +8,11 @@ from typing import Annotated
 import numpy as np
 
 from evostream.compiling import inlined, subroutine
-from evostream.gaussian.pooling import absorb
+from evostream.gaussian.pooling import absorb, pool
 from evostream.packing import SCRATCH, Axes, Packed
 from evostream.structure.density import FARTHEST
 from evostream.summary.cells import Cells
-from evostream.summary.summary import ScratchVector
-from evostream.summary.survey import Vector
+from evostream.summary.survey import PerFeature
 
 # A feature that the others explain but for this share of its variance makes the covariance singular.
 SINGULAR_SHARE = 1e-11
@@ -21,30 +20,37 @@ SINGULAR_SHARE = 1e-11
 SINGULAR_SHRINKAGE = 1e-3
 
 
+ScratchVector = Annotated[np.ndarray, Axes("features", scratch=True)]
+
+
 class Whole(Packed):
-    observed: Vector
-    mean: Vector
-    scatter: Annotated[np.ndarray, Axes("rows", "d")]
+    observed: PerFeature
+    mean: PerFeature
+    scatter: Annotated[np.ndarray, Axes("feature_rows", "features")]
 
     # For the sample at hand: the reciprocal deviations, zero for the features left out, the standardised
     # gap, and the Cholesky factor of the correlations.
     sharpness: ScratchVector = SCRATCH
     gap: ScratchVector = SCRATCH
-    factor: Annotated[np.ndarray, Axes("rows", "d", scratch=True)] = SCRATCH
+    factor: Annotated[np.ndarray, Axes("feature_rows", "features", scratch=True)] = SCRATCH
     solved: ScratchVector = SCRATCH
 
     @classmethod
-    def of(cls, cells: Cells) -> Whole:
-        total = cells.total()
-        return cls(observed=total.observed[0], mean=total.mean[0], scatter=total.scatter[0])
+    def of(cls, cells: Cells, n_features: int) -> Whole:
+        own = cells.in_features(n_features)
+        observed, mean, scatter = pool(own.observed, own.mean, own.scatter, np.zeros(cells.size, np.int64), 1)
+        return cls(observed=observed[0], mean=mean[0], scatter=scatter[0])
 
 
-@inlined
-def add_to_whole(whole: Whole, x: np.ndarray, weight: float) -> None:
+@subroutine
+def add_to_moments(
+    observed: np.ndarray, mean: np.ndarray, scatter: np.ndarray, whole: Whole, x: np.ndarray, weight: float
+) -> None:
+    """Add a sample's features to some moments. `whole` lends its scratch."""
     point, weights = whole.gap, whole.solved
     for j in range(len(x)):
         point[j], weights[j] = x[j], weight if x[j] == x[j] else 0.0
-    absorb(whole.observed, whole.mean, whole.scatter, weights, point)
+    absorb(observed, mean, scatter, weights, point)
 
 
 @subroutine
@@ -53,15 +59,18 @@ def measure_whole(
 ) -> tuple[float, float]:
     """The squared distance and log density under the maximum-likelihood Gaussian.
 
+    A missing feature adds the 1 that is usual to the distance.
     `stand_in` is the reciprocal deviation for a feature that has been constant.
     """
     d, gap, sharpness, observed = len(x), whole.gap, whole.sharpness, whole.observed
     distance, log_peak, weight, is_full = 0.0, 0.0, math.inf, len(whole.scatter) == len(x)
+    unseen = 0
     for j in range(d):
         gap[j] = sharpness[j] = 0.0
         if x[j] == x[j] and observed[j] > 0:
             variance = whole.scatter[j if is_full else 0, j] / observed[j]
             sharpness[j] = 1 / math.sqrt(variance) if variance > 0 else stand_in[j]
+        unseen += x[j] != x[j]
         if sharpness[j] > 0:
             gap[j] = (x[j] - whole.mean[j]) * sharpness[j]
             distance += gap[j] ** 2
@@ -81,7 +90,7 @@ def measure_whole(
             distance += total * total
             log_peak -= math.log(factor[row, row])
     distance = distance if distance < FARTHEST else FARTHEST
-    return distance, log_peak - distance / 2
+    return distance + unseen, log_peak - distance / 2
 
 
 @inlined

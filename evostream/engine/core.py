@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from evostream.engine import upkeep
-from evostream.engine.settings import Settings
+from evostream.engine.settings import DIAGONAL, FULL, SUBSPACE, Settings
 from evostream.engine.state import State, blank_state
 from evostream.packing import assemble, leaf_fields, leaves, widened
-from evostream.structure.regrouping import structure_within
+from evostream.summary.categories import vocabulary_of
 from evostream.summary.cells import Cells
 from evostream.summary.metric import refit
 
@@ -35,15 +35,31 @@ CORE = {
     "cell_observed": "summary.cells.observed",
     "cell_trend": "summary.cells.trend",
     "cell_scatter": "summary.cells.scatter",
+    "cell_wide_mean": "summary.cells.wide_mean",
+    "cell_wide_observed": "summary.cells.wide_observed",
+    "cell_wide_scatter": "summary.cells.wide_scatter",
+    "cell_counts": "summary.cells.counts",
     "cell_cluster": "summary.cells.cluster",
     "cluster_id": "tracks.id",
     "cluster_last_seen": "tracks.last_seen",
+    "cluster_is_dormant": "tracks.is_dormant",
+    "category_code": "vocabulary.code",
+    "subspace_origin": "subspace.origin",
+    "subspace_sharpness": "subspace.sharpness",
+    "subspace_basis": "subspace.basis",
+    "subspace_rest": "subspace.rest_variance",
     "feature_step": "survey.step",
     "feature_mode": "survey.mode",
     "feature_lead": "survey.lead",
     "feature_votes": "survey.votes",
     "scores_settled": "record.settled",
     "scores_recent": "record.recent",
+}
+# Files from before there were such things lack these.
+OPTIONAL = {
+    name
+    for name in CORE
+    if name.startswith(("cell_wide", "cell_counts", "cluster_is", "category", "subspace"))
 }
 # Raise this when a cached field keeps its name and changes its meaning. Other changes alter the key anyway.
 CACHE_EDITION = 1
@@ -86,15 +102,19 @@ def restored(core: Mapping[str, Any], cache: Mapping[str, Any], settings: Settin
 
 def bare(core: Mapping[str, Any], settings: Settings) -> State:
     """A state with the core alone, which cannot answer yet. Its next pass is due soon."""
-    values, (c, rows, d) = _by_path(core), core["cell_scatter"].shape
-    _require(c <= settings.max_cells and d <= settings.most_features(), "sizes")
-    blank = widened(blank_state(settings, d, rows < d or not d, max(c, 1)), clusters=len(core["cluster_id"]))
+    values, (c, rows, d), n_features = _by_path(core), core["cell_scatter"].shape, len(core["feature_step"])
+    _require(c <= settings.max_cells and n_features <= settings.most_features(), "sizes")
+    form = SUBSPACE if len(values.get("subspace.origin", ())) else DIAGONAL if rows < d else FULL
+    blank = widened(blank_state(settings, n_features, form, max(c, 1)), clusters=len(core["cluster_id"]))
     if not c:
         values = {path: value for path, value in values.items() if not path.startswith("summary.")}
     state = assemble(State, dict(leaves(blank)) | values | {"summary.n_cells": c})
     if not state.tracks.size:
         return state
-    now = state.n_samples
+    now, cells = state.n_samples, state.summary.in_use()
+    state = state.replace(
+        survey=state.survey.spanning(cells), vocabulary=vocabulary_of(state.vocabulary.code, cells)
+    )
     schedule = state.schedule.replace(passed_at=now).after_pass(now, now / 2, True, settings.merge_every)
     return state.replace(schedule=schedule, record=state.record.replace(due=now + 1))
 
@@ -107,18 +127,20 @@ def rebuilt(core: Mapping[str, Any], settings: Settings) -> State:
     (state, cells), metric = upkeep.with_true_weights(state, 0.0), state.summary.metric
     for _ in range(METRIC_FITS):
         metric, scales = refit(cells, state.survey, state.n_samples, metric)
-    found = structure_within(cells, metric, scales, settings.merge_rule(state.d))
-    tracks = upkeep.aimed(state.tracks, cells, metric, scales)[0]
-    return upkeep.installed(state, cells, metric, found, settings, tracks=tracks)
+    return upkeep.installed(state, upkeep.within_clusters(state, cells, metric, scales, settings), settings)
 
 
 def _by_path(core: Mapping[str, Any]) -> Values:
     """Also checks what no state may hold, whatever its shape."""
-    for name, value in ((name, core[name]) for name in CORE):
+    for name, value in ((name, core[name]) for name in CORE if name in core):
         is_sound = ~np.isnan(value) if name == "feature_step" else np.isfinite(value)
         _require(bool(is_sound.all()), name)
+    _require(
+        bool((np.diff(core.get("cluster_is_dormant", np.zeros(0)).astype(int)) >= 0).all()),
+        "order of clusters",
+    )
     _require(len(set(core["cluster_id"].tolist())) == len(core["cluster_id"]), "ids")
-    return {path: core[name] for name, path in CORE.items()}
+    return {path: core[name] for name, path in CORE.items() if name in core or name not in OPTIONAL}
 
 
 def _require(holds: bool, what: str) -> None:

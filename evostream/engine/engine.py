@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import copy
 import math
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from evostream.adaptation.identity import Event
 from evostream.detection import alarms
-from evostream.detection.reasons import as_shares, mixture_parts, whole_parts
-from evostream.detection.record import MIXTURE, SINGLE
+from evostream.detection.record import MIXTURE
 from evostream.engine import calls, growth, upkeep
+from evostream.engine.explaining import Explanation, explained
 from evostream.engine.settings import Settings
 from evostream.engine.state import State, blank_state
-from evostream.engine.step import DENSITY_UNIT, DONE, LOG_DENSITY, OVERDUE, PREDICT, SCORE
+from evostream.engine.step import DENSITY_UNIT, DONE, LEARN, LOG_DENSITY, OVERDUE, PREDICT, SCORE
 from evostream.limits import REMEMBERED_EVENTS
 from evostream.summary.cells import Cells
+from evostream.summary.clock import BORNE_OUT, REFUTED, UNDECIDED
+from evostream.summary.summary import gates_for
 
 _NOTHING = np.empty(0)
 
@@ -72,8 +76,28 @@ class Engine:
         return Engine(self.settings, growth.with_features(self.state, d, self.settings), self.events)
 
     def upkeep(self) -> None:
+        clock = self.state.clock
         state, events = upkeep.upkept(self.state, self.settings)
+        if clock.verdict != UNDECIDED:
+            state = state.replace(clock=state.clock.replace(verdict=UNDECIDED, doubted_weight=0.0))
+        if clock.verdict == BORNE_OUT:
+            # The sample that was doubted has decayed with all the rest, so it is learned again at its own
+            # time.
+            state = copy.deepcopy(state.replace(clock=state.clock.replace(n_samples=clock.n_samples - 1)))
+            calls.one(
+                state.address(), state.doubted_row.tobytes(), LEARN, clock.doubted_weight, clock.doubted_time
+            )
+            state, later = upkeep.upkept(
+                state.replace(clock=state.clock.replace(n_samples=clock.n_samples)), self.settings
+            )
+            events += later
         self._swap(state, (*self.events, *events))
+        if clock.verdict == REFUTED:
+            warnings.warn(
+                f"The time stamp {clock.doubted_time:.15g} lies far ahead of those around it, which are near "
+                f"{clock.now:.15g}. Its sample counts as of then. Check the clock and the stamps' unit.",
+                stacklevel=2,
+            )
 
     def learn(self, row: np.ndarray, jobs: int, weight: float, time: float) -> None:
         packed = row.tobytes()
@@ -90,15 +114,15 @@ class Engine:
         weights: np.ndarray = _NOTHING,
         times: np.ndarray = _NOTHING,
         *,
-        reasons: dict[int, np.ndarray] | None = None,
+        reasons: dict[int, Explanation] | None = None,
     ) -> Processed:
         """Do the jobs for each row in turn. A time of NaN is no stamp.
 
-        With a judge there are alarms too, and `reasons` gets their `feature_shares`, by row.
+        With a judge there are alarms too, and `reasons` gets their explanations, by row.
         """
         n = len(rows)
-        if rows.shape != (n, self.state.d) or rows.dtype != np.float64 or not rows.flags.c_contiguous:
-            raise TypeError(f"The engine takes contiguous doubles in {self.state.d} columns.")
+        if rows.shape != (n, len(self.state.row)) or rows.dtype != np.float64 or not rows.flags.c_contiguous:
+            raise TypeError(f"The engine takes contiguous doubles in {len(self.state.row)} columns.")
         labels, scores = np.empty(n * bool(jobs & PREDICT), np.int64), np.empty(n * bool(jobs & SCORE))
         anomalies, start = np.zeros(n * (judge is not None), bool), 0
         while start < n:
@@ -116,7 +140,7 @@ class Engine:
             )
             start += count
             if outcome == calls.PAUSED and reasons is not None and judge is not None:
-                reasons[start] = self.feature_shares(rows[start], judge.density)
+                reasons[start] = self.explain(rows[start], judge.density)
             elif outcome != DONE:
                 self.upkeep()
         return Processed(labels, scores, anomalies)
@@ -134,8 +158,9 @@ class Engine:
             return math.inf, judge.log_epsilon
         if judge not in self._thresholds:
             state = self.state
+            d = state.length("d") + state.length("wide") - state.length("rank")
             self._thresholds[judge] = alarms.threshold(
-                state.record, judge.density, judge.rate, state.d, state.summary.gates.novel
+                state.record, judge.density, judge.rate, d, gates_for(d).novel
             )
         return self._thresholds[judge], -math.inf
 
@@ -160,16 +185,8 @@ class Engine:
         )
         return dict(zip(state.tracks.id.tolist(), (shares / shares.sum()).tolist(), strict=True))
 
-    def feature_shares(self, row: np.ndarray, density: int) -> np.ndarray:
-        """Each feature's share of the squared distances that make the row's score. Missing ones have NaN."""
-        state, is_seen = self._measure(row, density), ~np.isnan(row)
-        if not len(state.density.fits) or not is_seen.any():
-            parts = np.zeros(len(row))
-        elif density == MIXTURE:
-            parts = mixture_parts(state.density, state.trust, row)
-        else:
-            parts = whole_parts(state.whole, density == SINGLE)
-        return np.where(is_seen, as_shares(parts, is_seen), np.nan)
+    def explain(self, row: np.ndarray, density: int) -> Explanation:
+        return explained(self._measure(row, density), row, density)
 
     def _measure(self, row: np.ndarray, density: int) -> State:
         calls.one(self.address, row.tobytes(), LOG_DENSITY | density * DENSITY_UNIT, 0.0, 0.0)

@@ -1,4 +1,4 @@
-"""Engines made from other engines' cells: merged from many sites, or coarsened for sharing."""
+"""One engine from the cells of many sites."""
 
 from __future__ import annotations
 
@@ -7,18 +7,23 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
+from evostream.adaptation.identity import Event
 from evostream.engine.engine import Engine
+from evostream.engine.settings import DIAGONAL, SUBSPACE
 from evostream.engine.state import State, blank_state
+from evostream.engine.turning import without_gaps
 from evostream.engine.upkeep import after_pass
 from evostream.gaussian import matrices
 from evostream.packing import NONE, widened
+from evostream.summary.categories import commonest, sketch_width, vocabulary_of
 from evostream.summary.cells import Cells
 from evostream.summary.compression import compress
+from evostream.summary.evidence import as_evidence
 from evostream.summary.metric import Metric, refit
+from evostream.summary.scales import measure_features
+from evostream.summary.subspace import Subspace, principal, turned, within_vectors
 
 # Finding neighbours is quadratic in the cells, so many sites are merged this many cells at a time.
 CELLS_AT_ONCE = 2048
@@ -35,13 +40,17 @@ def merged(sites: Sequence[Engine], slots: Sequence[np.ndarray], d: int, by_stam
     now = 0.0
     if settings.half_life < math.inf and learned:
         now = max(site.state.clock.now for site, _ in learned) if by_stamps else n_samples
-    state = _successor(sites, d, n_samples, now)
+    is_diagonal = any(site.state.form == DIAGONAL for site in sites)
+    state = successor(sites, d, DIAGONAL if is_diagonal else settings.form(d), n_samples, now)
     if not learned:
         return Engine(settings, state, sites[0].events)
-    survey = state.survey
+    survey, metric = state.survey, state.summary.metric
     for site, slot in learned:
         survey = survey.joined(site.state.survey, slot, settings.absent_is_zero)
-    state, metric = state.replace(survey=survey), state.summary.metric
+    codes = commonest([site.state.vocabulary for site, _ in learned])
+    state = state.replace(survey=survey, vocabulary=state.vocabulary._replace(code=codes))
+    if state.form == SUBSPACE:
+        state = state.replace(subspace=_shared_subspace(learned, state))
 
     def reduced(parts: list[Cells]) -> Cells:
         nonlocal metric
@@ -69,14 +78,18 @@ def merged(sites: Sequence[Engine], slots: Sequence[np.ndarray], d: int, by_stam
     while len(parts) > count:
         parts[-count:] = [reduced(parts[-count:])]
     cells = reduced(parts)
-    cells = cells._replace(cluster=_first_sites_clusters(cells, metric, sites[0].cells(), slots[0]))
-    return _passed(sites[0], state.replace(summary=state.summary.replace(metric=metric)), cells)
+    clusters = _first_sites_clusters(cells, metric, _aligned(sites[0], slots[0], state, False))
+    state = state.replace(summary=state.summary.replace(metric=metric))
+    # Every cluster is awake again, as the other sites may be where it has gone.
+    tracks = sites[0].state.tracks
+    returns = [Event("return", n_samples, (), (id,)) for id in tracks.id[tracks.is_dormant].tolist()]
+    return passed(sites[0], state, cells._replace(cluster=clusters), returns)
 
 
-def _successor(sites: Sequence[Engine], d: int, n_samples: int, now: float) -> State:
+def successor(sites: Sequence[Engine], d: int, form: str, n_samples: int, now: float) -> State:
     """A state with no cells yet, which has the first site's ids and all the sites' scores."""
     settings, first = sites[0].settings, sites[0].state
-    state = blank_state(settings, d, settings.is_diagonal(d))
+    state = blank_state(settings, d, form)
     tracks = widened(state.tracks, clusters=first.tracks.size)
     scores = sum(
         (site.state.record.settled + site.state.record.recent for site in sites), state.record.recent
@@ -90,88 +103,88 @@ def _successor(sites: Sequence[Engine], d: int, n_samples: int, now: float) -> S
     )
 
 
-def _passed(first: Engine, state: State, cells: Cells) -> Engine:
-    state, events = after_pass(state, cells, first.settings)
+def passed(first: Engine, state: State, cells: Cells, events: list[Event]) -> Engine:
+    state = state.replace(vocabulary=vocabulary_of(state.vocabulary.code, cells))
+    state, events = after_pass(state, cells, state.tracks, first.settings, events)
     return Engine(first.settings, copy.deepcopy(state), (*first.events, *events))
 
 
-def _first_sites_clusters(cells: Cells, metric: Metric, first: Cells, slots: np.ndarray) -> np.ndarray:
+def _first_sites_clusters(cells: Cells, metric: Metric, first: Cells) -> np.ndarray:
     """For each cell, the cluster of the first site's cells that went into it, so that those ids live on."""
-    clusters = np.full(cells.size, NONE)
-    if first.size:
-        own, pooled = (
-            (means - metric.origin[slots]) * metric.sharpness[slots]
-            for means in (first.mean, cells.completed(metric.sharpness).mean[:, slots])
-        )
-        order = first.weight.argsort(kind="stable")
-        clusters[cdist(own[order], pooled).argmin(axis=1)] = first.cluster[order]
+    clusters, known = np.full(cells.size, NONE), first.observed.any(axis=0)
+    own, pooled = (
+        ((each.completed(metric.sharpness).mean - metric.origin) * metric.sharpness)[:, known]
+        for each in (first, cells)
+    )
+    order = first.weight.argsort(kind="stable")
+    clusters[cdist(own[order], pooled).argmin(axis=1)] = first.cluster[order]
     return clusters
 
 
-def _aligned(site: Engine, slots: np.ndarray, state: State, by_stamps: bool) -> Cells:
-    """The site's cells in the features, the form and the time of `state`."""
-    cells = site.cells()
-    if by_stamps:
-        cells = cells.decayed(2 ** ((site.state.clock.now - state.clock.now) / state.clock.half_life))
-    cells = cells.select(cells.weight > 0)
-    mean, observed, trend = np.zeros((3, cells.size, state.d))
-    observed += cells.weight[:, None] * site.settings.absent_is_zero
+def _shared_subspace(learned: list[tuple[Engine, np.ndarray]], state: State) -> Subspace:
+    """One for some sites' cells, to pool them all in. The pass then fits it to the result."""
+    some = learned[:: -(-len(learned) * learned[0][0].settings.max_cells // CELLS_AT_ONCE)]
+    parts = [_in_features(site, slots, state) for site, slots in some]
+    within = np.vstack([within_vectors(site.cells(), _lift(site, slots, state)) for site, slots in some])
+    features = Cells.join(parts)
+    features = features.completed(features.sharpness())
+    return principal(features, measure_features(as_evidence(features), state.survey, state.n_samples), within)
+
+
+def _lift(site: Engine, slots: np.ndarray, state: State) -> np.ndarray:
+    """From the site's last coordinates to the features of `state`."""
+    own = site.state.subspace.lift() if site.state.form == SUBSPACE else np.eye(len(slots))
+    lift = np.zeros((state.n_features, own.shape[1]))
+    lift[slots] = own
+    return lift
+
+
+def _spread(cells: Cells, slots: np.ndarray, d: int, rows: int, absent_is_zero: bool) -> Cells:
+    """With the coordinates at those slots among d."""
+    mean, observed, trend = np.zeros((3, cells.size, d))
+    observed += cells.weight[:, None] * absent_is_zero
     mean[:, slots], observed[:, slots], trend[:, slots] = cells.mean, cells.observed, cells.trend
-    scatter = np.zeros((cells.size, state.length("rows"), state.d))
-    if state.length("rows") == 1:
+    scatter = np.zeros((cells.size, rows, d))
+    if rows < d:
         scatter[:, 0, slots] = matrices.diagonal(cells.scatter)
     else:
         scatter[:, slots[:, None], slots] = cells.scatter
+    nothing = np.empty((cells.size, 0))
+    return cells._replace(
+        mean=mean, observed=observed, trend=trend, scatter=scatter,
+        wide_mean=nothing, wide_observed=nothing, wide_scatter=nothing[:, None],
+    )  # fmt: skip
+
+
+def _in_features(site: Engine, slots: np.ndarray, state: State) -> Cells:
+    """The site's cells by their means and variances in the features of `state`."""
+    cells = site.cells()
+    cells = cells.select(cells.weight > 0).in_features(len(slots))
+    return _spread(cells, slots, state.n_features, 1, site.settings.absent_is_zero)
+
+
+def _aligned(site: Engine, slots: np.ndarray, state: State, by_stamps: bool) -> Cells:
+    """The site's cells in the features, the form, the vocabulary and the time of `state`."""
+    cells, sketched = site.cells(), sketch_width(site.settings.n_columns)
+    cells = cells.select(cells.weight > 0)
+    if state.form == SUBSPACE and cells.size:
+        own = _in_features(site, slots, state)
+        cells = cells._replace(wide_mean=own.mean, wide_observed=own.observed, wide_scatter=own.scatter)
+        cells = turned(cells, without_gaps(cells), _lift(site, slots, state), state.subspace)[0]
+    elif not cells.size:
+        return state.summary.in_use()
+    else:
+        places = np.concatenate([np.arange(sketched), sketched + slots])
+        cells = cells.in_features(len(slots)) if cells.is_wide else cells
+        cells = _spread(cells, places, state.length("d"), state.length("rows"), site.settings.absent_is_zero)
+    if by_stamps:
+        cells = cells.decayed(2 ** ((site.state.clock.now - state.clock.now) / state.clock.half_life))
     # The sites ran side by side, so each one's samples are spread over the whole merged stream.
     stretch = state.n_samples / site.state.n_samples
+    cells = site.state.vocabulary.keeping(state.vocabulary.code, cells.select(cells.weight > 0))
     return cells._replace(
         arrival=cells.arrival * stretch,
         arrival_scatter=cells.arrival_scatter * stretch**2,
-        mean=mean,
-        observed=observed,
-        trend=trend * stretch,
-        scatter=scatter,
+        trend=cells.trend * stretch,
         component=np.full(cells.size, NONE),
     )
-
-
-def coarsened(site: Engine, fewest: float) -> Engine:
-    """A copy in which every cell, and every feature of it, is worth at least `fewest` samples."""
-    fewest *= 1 - 1e-9  # effective counts are ratios, which round
-    cells, metric = site.cells(), site.state.summary.metric
-    cells = cells.select((cells.weight > 0) & ((cells.cluster != NONE) | (cells.samples >= fewest)))
-    while (is_small := cells.samples < fewest).any():
-        places = metric.places(cells.mean)
-        distances = (places**2).sum(axis=1) - 2 * places[is_small] @ places.T
-        distances[cells.cluster[is_small, None] != cells.cluster] = np.inf
-        small = np.flatnonzero(is_small)
-        distances[np.arange(len(small)), small] = np.inf
-        has_partner = np.isfinite(distances.min(axis=1))
-        if not has_partner.any():
-            break
-        ends = small[has_partner], distances.argmin(axis=1)[has_partner]
-        graph = coo_array((np.ones(len(ends[0])), ends), (cells.size, cells.size))
-        count, groups = connected_components(graph, directed=False)
-        cells = cells.pooled(groups.astype(np.int64), count)
-    shown = cells.samples[:, None] * cells.observed >= fewest * cells.weight[:, None]
-    cells = cells._replace(
-        mean=cells.mean * shown,
-        observed=cells.observed * shown,
-        trend=cells.trend * shown,
-        scatter=cells.scatter * matrices.outer(shown, shown, cells.rows),
-    ).select(shown.any(axis=1))
-
-    source = site.state
-    if not cells.size:
-        state = blank_state(site.settings, source.d, site.settings.is_diagonal(source.d))
-        return Engine(site.settings, state.replace(next_id=source.next_id))
-    state = _successor([site], source.d, source.n_samples, source.clock.now)
-    # A feature's usual value is some sample's value, so it goes only if enough samples had it.
-    survey = source.survey.decayed(source.clock.decay())
-    is_common = survey.lead * cells.samples.sum() >= fewest * cells.weight.sum()
-    survey = survey._replace(
-        last=state.survey.last, mode=survey.mode * is_common, lead=survey.lead * is_common
-    )
-    tracks = state.tracks._replace(last_seen=source.tracks.last_seen)
-    cells = cells._replace(component=np.full(cells.size, NONE))
-    return _passed(site, state.replace(survey=survey, tracks=tracks), cells)

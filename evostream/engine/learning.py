@@ -6,20 +6,24 @@ import math
 
 import numpy as np
 
-from evostream.adaptation import following
+from evostream.adaptation import dormancy, following
 from evostream.adaptation.schedule import hasten, note_sample
 from evostream.adaptation.tracks import DISTURBED, MOVING
+from evostream.adaptation.wandering import WANDERING_EXCESS, Path, add_to_path
 from evostream.compiling import inlined, subroutine
-from evostream.detection.whole import add_to_whole
+from evostream.detection.whole import add_to_moments
 from evostream.engine.state import State
 from evostream.packing import NONE
 from evostream.summary import placing
-from evostream.summary.summary import Summary
+from evostream.summary.categories import count_values
+from evostream.summary.clock import UNDECIDED, believed
 from evostream.summary.survey import add_to_survey
 
 # After this many half-lives without a pass, little of what the last one saw is left, so all weights are
 # rescaled and a pass is due.
 STALE_HALF_LIVES = 8.0
+# A sample this many times farther from the subspace than is usual gets a cell, so that it can turn toward it.
+OFF_SUBSPACE = 2.0
 # How often the clusters are checked for silence.
 SILENCE_CHECK = 256
 
@@ -30,14 +34,18 @@ def is_upkeep_due(state: State) -> bool:
         state.summary.n_cells,
         state.clock.n_samples >= min(state.schedule.due, state.record.due),
     )
-    return n_cells > 0 and (is_time or n_cells == len(state.summary.distances))
+    return n_cells > 0 and (
+        is_time or state.clock.verdict != UNDECIDED or n_cells == len(state.summary.distances)
+    )
 
 
 @inlined
-def opens_cell(summary: Summary) -> bool:
+def opens_cell(state: State) -> bool:
+    summary = state.summary
     # A spike would seem near to any sample that lacks the spiked feature, and so grow into a cluster.
     is_in_doubt = summary.cells.cluster[summary.nearest] == NONE and summary.n_observed < len(summary.point)
-    return placing.needs_cell(summary, is_in_doubt)
+    is_unseen = state.off_subspace > OFF_SUBSPACE * len(state.scaled)
+    return is_unseen or placing.needs_cell(summary, is_in_doubt)
 
 
 @inlined
@@ -55,16 +63,21 @@ def learn(state: State, given: float, time: float, opens: bool, is_sorted: bool)
     clock.n_samples += 1
     weight = given
     if clock.half_life < math.inf:
-        weight *= _growth(state, time if time == time else float(clock.n_samples))
+        weight *= _growth(state, time if time == time else float(clock.n_samples), given)
     if weight == 0:
         return
-    is_repeat = add_to_survey(state.survey, summary.point, weight)
+    codes, x = state.row[: len(state.rarities)], state.row[len(state.rarities) :]
+    is_repeat = add_to_survey(state.survey, x, weight) and (
+        len(codes) == 0 or _is_previous(state.path, summary.point)
+    )
     clock.run_weight = clock.run_weight + given if is_repeat else given
-    add_to_whole(state.whole, summary.point, weight)
+    add_to_moments(state.whole.observed, state.whole.mean, state.whole.scatter, state.whole, x, weight)
+    if not is_repeat:
+        add_to_path(state.path, summary.point, summary.metric.sharpness)
 
     cell, copies = summary.nearest, (clock.run_weight - given) * (weight / given)
     cluster, component = cells.cluster[cell], cells.component[cell]
-    if summary.n_cells and summary.distances[cell] <= placing.REPEAT_DISTANCE:
+    if summary.n_cells and summary.distances[cell] <= placing.REPEAT_DISTANCE and not opens:
         copies = cells.weight[cell]
     if is_sorted and density.best != NONE:
         distance = density.distances[density.best] + len(summary.point) - summary.n_observed
@@ -74,6 +87,12 @@ def learn(state: State, given: float, time: float, opens: bool, is_sorted: bool)
         cell = placing.open_cell(summary)
         cells.cluster[cell], cells.component[cell] = cluster, component
     placing.add_to_cell(summary, cell, weight, clock.n_samples)
+    if len(state.scaled):
+        add_to_moments(
+            cells.wide_observed[cell], cells.wide_mean[cell], cells.wide_scatter[cell], state.whole, x, weight
+        )
+    if len(codes):
+        count_values(state.vocabulary, cells.counts, cell, codes, weight)
     cells.repeats[cell] += given * (2 * copies + weight)
 
     is_novel = component == NONE or cluster == NONE
@@ -83,27 +102,40 @@ def learn(state: State, given: float, time: float, opens: bool, is_sorted: bool)
 
 
 @inlined
+def _is_previous(path: Path, point: np.ndarray) -> bool:
+    is_same = True
+    for j in range(len(point)):
+        is_same &= not abs(point[j] - path.previous[j]) > 0
+    return is_same
+
+
+@inlined
 def _adapt(state: State, cluster: int, is_novel: bool, is_repeat: bool) -> None:
-    tracks, now = state.tracks, state.clock.n_samples
+    tracks, now, is_news = state.tracks, state.clock.n_samples, False
     if cluster != NONE and tracks.motion[cluster] == MOVING:
-        following.follow(tracks, cluster, state.summary, state.density, now)
+        following.follow(tracks, cluster, state.summary, state.density, state.survey, now)
         tracks.last_seen[cluster] = now
     elif not is_novel:
-        if not is_repeat and following.watch(tracks, cluster, state.summary.point):
-            tracks.motion[cluster] = DISTURBED
-            hasten(state.schedule)
+        if tracks.is_dormant[cluster]:
+            is_news = dormancy.visit(tracks, cluster, now)
+        elif not is_repeat and state.path.excess < WANDERING_EXCESS:
+            is_news = following.watch(tracks, cluster, state.summary.point)
+            tracks.motion[cluster] = DISTURBED if is_news else tracks.motion[cluster]
         tracks.last_seen[cluster] = now
-    if now % SILENCE_CHECK == 0 and following.any_silent(tracks, now):
+    for each in range(len(tracks.id) if now % SILENCE_CHECK == 0 else 0):
+        is_news |= not tracks.is_dormant[each] and dormancy.has_stopped(tracks, each, now)
+    if is_news:
         hasten(state.schedule)
 
 
 @inlined
-def _growth(state: State, time: float) -> float:
-    """The factor on the weight of a sample from that time. A late one counts as if it had decayed."""
+def _growth(state: State, stamp: float, given: float) -> float:
+    """The factor on the weight of a sample with that stamp. A late one counts as if it had decayed."""
     clock = state.clock
-    if clock.n_samples == 1:
-        clock.now = clock.epoch = time
-    clock.now = max(clock.now, time)
+    time = believed(clock, stamp, given)
+    if time != stamp and clock.verdict == UNDECIDED:
+        for j in range(len(state.row)):
+            state.doubted_row[j] = state.row[j]
     if clock.now - clock.epoch > STALE_HALF_LIVES * clock.half_life:
         _rescale(state, 2.0 ** ((clock.epoch - clock.now) / clock.half_life))
         clock.epoch = clock.now
@@ -114,7 +146,7 @@ def _growth(state: State, time: float) -> float:
 @subroutine
 def _rescale(state: State, kept: float) -> None:
     """`Cells.decayed`, in place, for all that has a weight."""
-    cells, survey, whole = state.summary.cells, state.survey, state.whole
+    cells, survey, whole, vocabulary = state.summary.cells, state.survey, state.whole, state.vocabulary
     _scale(cells.squares, kept * kept)
     for values in (
         cells.weight,
@@ -125,9 +157,17 @@ def _rescale(state: State, kept: float) -> None:
         whole.observed,
     ):
         _scale(values, kept)
-    for values in (cells.observed, cells.trend, whole.scatter):
+    for values in (
+        cells.observed,
+        cells.trend,
+        cells.wide_observed,
+        whole.scatter,
+        vocabulary.weight,
+        vocabulary.claim,
+    ):
         _scale(values.reshape(-1), kept)
-    _scale(cells.scatter.reshape(-1), kept)
+    for values in (cells.scatter, cells.wide_scatter, cells.counts):
+        _scale(values.reshape(-1), kept)
 
 
 @subroutine

@@ -8,12 +8,18 @@ from typing import NamedTuple
 from evostream.limits import MAX_FEATURES, MAX_FULL_FEATURES, MAX_SCATTER_ENTRIES
 from evostream.structure.components import MergeRule
 
+FULL, DIAGONAL, SUBSPACE = "full", "diagonal", "subspace"
 # Past this many features a pass with full covariances takes seconds, and needs more samples than most
 # clusters have.
 AUTO_FULL_FEATURES = 64
 # The default threshold on D_O. It is looser than the paper's, as it only says which pairs may merge,
 # and likelihood chooses among those. Estimating two covariances adds to D_O with each feature.
 OVERLAP_BOUND, OVERLAP_BOUND_PER_FEATURE = 4.0, 0.25
+# A fleet has a model for each host, so a young one must be small. It starts with this share of its cells, and
+# would have as many again as it may after that many samples.
+YOUNG_SHARE, GROWN_SAMPLES = 0.25, 2048
+# But it has at least this many, and as many as hold that many numbers: with few features detail costs little.
+FEWEST_CELLS, YOUNG_NUMBERS = 64, 4096
 
 
 class Settings(NamedTuple):
@@ -27,11 +33,23 @@ class Settings(NamedTuple):
     covariance: str = "auto"
     absent_is_zero: bool = False
     device: str = "auto"
+    n_columns: int = 0  # the categorical ones
 
-    def is_diagonal(self, d: int) -> bool:
+    def form(self, n_features: int) -> str:
         if self.covariance == "auto":
-            return d > AUTO_FULL_FEATURES
-        return self.covariance == "diagonal"
+            return SUBSPACE if n_features > AUTO_FULL_FEATURES else FULL
+        return self.covariance
+
+    def capacity(self, n_samples: int, cell_size: int) -> int:
+        """The cells for a stream of that length, if each holds `cell_size` numbers."""
+        share = YOUNG_SHARE + n_samples / GROWN_SAMPLES
+        wanted = max(
+            share * self.max_cells,
+            YOUNG_NUMBERS / max(cell_size, 1),
+            FEWEST_CELLS,
+            4 * (self.n_clusters or 1),
+        )
+        return int(min(wanted, self.max_cells))
 
     def most_features(self) -> int:
         if self.covariance == "full":

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
 import numpy as np
 
 from evostream.adaptation.schedule import Schedule
 from evostream.adaptation.tracks import Tracks
+from evostream.adaptation.wandering import Path
 from evostream.detection.record import BINS, FAMILIAR, Record
 from evostream.detection.trust import Trust
 from evostream.detection.whole import Whole
-from evostream.engine.settings import Settings
+from evostream.engine.settings import DIAGONAL, FULL, SUBSPACE, Settings
 from evostream.gaussian.lanes import WIDTH
-from evostream.packing import NONE, Packed, ScratchFloat, ScratchInt, assemble
+from evostream.packing import NONE, SCRATCH, Axes, Packed, ScratchFloat, ScratchInt, assemble
 from evostream.structure.density import Density
+from evostream.summary.categories import SLOTS, Vocabulary, sketch_width
 from evostream.summary.clock import Clock
+from evostream.summary.subspace import RANK, Subspace
 from evostream.summary.summary import Summary, gates_for
 from evostream.summary.survey import Survey
 
@@ -23,17 +28,26 @@ class State(Packed):
 
     clock: Clock
     survey: Survey
+    vocabulary: Vocabulary
+    subspace: Subspace
     summary: Summary
     density: Density
     tracks: Tracks
     next_id: int
     adapts: int  # whether half_life is "auto"
+    path: Path
     schedule: Schedule
     trust: Trust
     whole: Whole
     record: Record
+    doubted_row: Annotated[np.ndarray, Axes("row")]  # the sample whose stamp the clock doubts
 
-    # What is known of the sample at hand, as bits. River scores a sample several times, and then learns it.
+    # The sample at hand, as the codes of its categories and then its features.
+    row: Annotated[np.ndarray, Axes("row", scratch=True)] = SCRATCH
+    scaled: Annotated[np.ndarray, Axes("wide", scratch=True)] = SCRATCH
+    off_subspace: ScratchFloat = 0.0  # its squared distance
+    rarities: Annotated[np.ndarray, Axes("columns", scratch=True)] = SCRATCH
+    # What is known of it, as bits. River scores a sample several times, and then learns it.
     known: ScratchInt = 0
     mixture_remoteness: ScratchFloat = 0.0
     is_familiar: ScratchInt = 0
@@ -44,25 +58,59 @@ class State(Packed):
     log_density: ScratchFloat = 0.0
 
     @property
-    def d(self) -> int:
-        return self.length("d")
+    def n_features(self) -> int:
+        """The numeric ones."""
+        return self.length("features")
 
     @property
     def n_samples(self) -> int:
         return self.clock.n_samples
 
+    @property
+    def form(self) -> str:
+        return (
+            SUBSPACE if self.length("wide") else DIAGONAL if self.length("rows") < self.length("d") else FULL
+        )
 
-def blank_state(settings: Settings, d: int = 0, is_diagonal: bool = True, capacity: int = 1) -> State:
+    def check(self) -> None:
+        wanted = axes_of(self.n_features, self.length("columns"), self.form)
+        if any(self.length(axis) != length for axis, length in wanted.items()):
+            raise ValueError("the parts have the wrong widths")
+
+
+def axes_of(n_features: int, n_columns: int, form: str) -> dict[str, int]:
+    """The lengths of the axes that go by the numeric features and the categorical columns."""
+    wide, rank = (n_features, RANK) if form == SUBSPACE else (0, 0)
+    d = sketch_width(n_columns) + (rank or n_features)
+    rows = min(d, 1) if form == DIAGONAL else d
+    return {
+        "features": n_features,
+        "feature_rows": n_features if form == FULL and d > 1 else min(d, 1),
+        "columns": n_columns,
+        "slots": SLOTS,
+        "row": n_columns + n_features,
+        "wide": wide,
+        "rank": rank,
+        "one": 1,
+        "d": d,
+        "rows": rows,
+    }
+
+
+def blank_state(settings: Settings, n_features: int = 0, form: str = FULL, capacity: int = 1) -> State:
     """A state that has learned nothing."""
-    lengths = {"cells": capacity, "d": d, "rows": 1 if is_diagonal else d, "lanes": WIDTH}
+    lengths = axes_of(n_features, settings.n_columns, form) | {"cells": capacity, "lanes": WIDTH}
     lengths |= {"components": 0, "blocks": 0, "clusters": 0, "records": FAMILIAR + 1, "bins": BINS}
     values = {
         "clock.half_life": settings.half_life,
         "adapts": int(settings.adapts),
-        "survey.step": np.full(d, np.inf),
-        "survey.last": np.full(d, np.nan),
+        "subspace.rest_variance": 1.0,
+        "survey.step": np.full(n_features, np.inf),
+        "survey.last": np.full(n_features, np.nan),
+        "survey.low": np.full(n_features, np.inf),
+        "survey.high": np.full(n_features, -np.inf),
         "summary.cells.cluster": np.full(capacity, NONE),
         "summary.cells.component": np.full(capacity, NONE),
     }
-    state = assemble(State, values, lengths)
-    return state.replace(summary=state.summary.replace(gates=gates_for(d)))
+    gates = gates_for(lengths["d"])._asdict()
+    return assemble(State, values | {"summary.gates." + name: gate for name, gate in gates.items()}, lengths)

@@ -14,22 +14,24 @@ from evostream.engine import learning
 from evostream.engine.state import State
 from evostream.limits import MAX_MAGNITUDE
 from evostream.packing import NONE
-from evostream.structure.density import measure_components
+from evostream.structure.density import FARTHEST, measure_components
+from evostream.summary.categories import rarity, sketch
 from evostream.summary.placing import measure_cells
+from evostream.summary.subspace import project
 
 # What a step may be asked for, as bits. RECORD says that a detector is learning. The density is above them.
 PREDICT, SCORE, LOG_DENSITY, LEARN, RECORD, DENSITY_UNIT = 1, 2, 4, 8, 16, 32
 # What a step returns. The last two have done nothing: a value is too large, or upkeep must come first.
 DONE, UPKEEP_DUE, REFUSED, OVERDUE = 0, 1, -2, -3
 # The bits of `state.known`.
-TO_CELLS, TO_COMPONENTS, REMOTENESS = 1, 2, 4
+TAKEN, TO_CELLS, TO_COMPONENTS, REMOTENESS = 1, 2, 4, 8
 
 
 @inlined
 def step(state: State, values: np.ndarray, jobs: int, weight: float, time: float) -> int:
     """Leave the answers in the state, then learn. NaN is a missing value, and as a time, no stamp."""
     summary, density, asked = state.summary, state.density, jobs // DENSITY_UNIT
-    if not _take(state, values):
+    if not (_is_at_hand(state, values) or _take(state, values)):
         return REFUSED
     learns = jobs & LEARN != 0 and weight > 0 and summary.n_observed > 0
     if learns and learning.is_upkeep_due(state):
@@ -43,7 +45,7 @@ def step(state: State, values: np.ndarray, jobs: int, weight: float, time: float
     if (learns or scored & 1 << MIXTURE) and not state.known & TO_CELLS:
         measure_cells(summary)
         state.known |= TO_CELLS
-    opens = learns and learning.opens_cell(summary)
+    opens = learns and learning.opens_cell(state)
     chooses = jobs & PREDICT != 0 and len(state.tracks.id) > 1
     is_sorted = learns and (opens or learning.any_moving(state))
     if (chooses or is_sorted or scored & 1 << MIXTURE) and not state.known & TO_COMPONENTS:
@@ -58,10 +60,14 @@ def step(state: State, values: np.ndarray, jobs: int, weight: float, time: float
             remoteness, log_density = _judge(state, each, jobs & LOG_DENSITY != 0)
             if each == asked:
                 state.remoteness, state.log_density = remoteness, log_density
-                state.score = scoring.as_score(remoteness, summary.gates.opening)
+                state.score = scoring.as_score(
+                    remoteness, summary.gates.opening + _off_subspace(state), state.clock.n_samples
+                )
             if recorded & 1 << each:
                 is_familiar = each == MIXTURE and state.is_familiar != 0
-                record.add_to_record(state.record, each, remoteness, len(summary.point), is_familiar)
+                record.add_to_record(
+                    state.record, each, remoteness, len(summary.point) + _off_subspace(state), is_familiar
+                )
     if not learns:
         return DONE
     state.known = 0
@@ -70,20 +76,44 @@ def step(state: State, values: np.ndarray, jobs: int, weight: float, time: float
 
 
 @inlined
+def _is_at_hand(state: State, values: np.ndarray) -> bool:
+    row = state.row
+    is_same = state.known != 0 and len(values) == len(row)
+    for j in range(len(row) if is_same else 0):
+        is_same &= values[j] == row[j]
+    return is_same
+
+
+@inlined
 def _take(state: State, values: np.ndarray) -> bool:
-    """Make it the sample at hand, and return whether it is acceptable."""
-    point, observed, is_excessive, is_same = state.summary.point, 0, False, True
-    if len(values) != len(point):
+    """Make it the sample at hand and find its coordinates, if it is acceptable."""
+    row, point, n_columns, is_excessive = state.row, state.summary.point, len(state.rarities), False
+    state.known = 0
+    if len(values) != len(row):
         return False
+    for j in range(len(row)):
+        row[j] = values[j]
+        is_excessive |= abs(values[j]) > MAX_MAGNITUDE
+    x, first = row[n_columns:], len(point) - (len(state.subspace.basis) or len(row) - n_columns)
+    if n_columns:
+        sketch(row[:n_columns], point[:first])
+    if len(state.scaled):
+        state.off_subspace = project(state.subspace, x, state.scaled, point[first:])
+    else:
+        own = point[first:]
+        for j in range(len(x)):
+            own[j] = x[j]
+    observed = 0
     for j in range(len(point)):
-        value = values[j]
-        observed += value == value
-        is_excessive |= abs(value) > MAX_MAGNITUDE
-        is_same &= value == point[j]
-        point[j] = value
-    state.summary.n_observed = observed
-    state.known *= is_same
+        observed += point[j] == point[j]
+    state.summary.n_observed, state.known = observed, 0 if is_excessive else TAKEN
     return not is_excessive
+
+
+@inlined
+def _off_subspace(state: State) -> int:
+    """The number of directions that the coordinates leave out."""
+    return len(state.scaled) - len(state.subspace.basis)
 
 
 @inlined
@@ -92,21 +122,31 @@ def _judge(state: State, density: int, needs_density: bool) -> tuple[float, floa
 
     With no such feature they are 0 and NaN, which is below nothing.
     """
-    summary, clock = state.summary, state.clock
+    summary, clock, rarities = state.summary, state.clock, state.rarities
     if summary.n_observed == 0 or len(state.density.fits) == 0:
         return 0.0, math.nan
-    if density != MIXTURE:
-        decay = 2.0 ** ((clock.epoch - clock.now) / clock.half_life)
-        distance, log_density = measure_whole(
-            state.whole, summary.point, density == SINGLE, summary.metric.sharpness, decay
+    if density == MIXTURE:
+        if not state.known & REMOTENESS:
+            remoteness, state.is_familiar = scoring.mixture_remoteness(summary, state.density, state.trust)
+            state.mixture_remoteness = remoteness + state.off_subspace
+            state.known |= REMOTENESS
+        remoteness, log_density = (
+            state.mixture_remoteness,
+            _mixture_log_density(state) if needs_density else math.nan,
         )
-        return distance + len(summary.point) - summary.n_observed, log_density
-    if not state.known & REMOTENESS:
-        state.mixture_remoteness, state.is_familiar = scoring.mixture_remoteness(
-            summary, state.density, state.trust
+    else:
+        x, decay = state.row[len(rarities) :], 2.0 ** ((clock.epoch - clock.now) / clock.half_life)
+        stand_in = (
+            state.subspace.sharpness
+            if len(state.scaled)
+            else summary.metric.sharpness[len(summary.point) - len(x) :]
         )
-        state.known |= REMOTENESS
-    return state.mixture_remoteness, _mixture_log_density(state) if needs_density else math.nan
+        remoteness, log_density = measure_whole(state.whole, x, density == SINGLE, stand_in, decay)
+    for column in range(len(rarities)):
+        rarities[column] = rarity(state.vocabulary, column, state.row[column], state.trust.sample_weight)
+        remoteness = min(remoteness + (remoteness + len(summary.point)) * (rarities[column] - 1), FARTHEST)
+        log_density -= math.log(rarities[column])
+    return remoteness, log_density
 
 
 @inlined
@@ -119,4 +159,11 @@ def _mixture_log_density(state: State) -> float:
         total += math.exp(fits[k] - best)
     for j in range(len(point)):
         modelled += sharpness[j] > 0 and point[j] == point[j]
+    if len(state.scaled):
+        # The Gaussian outside the subspace, and the way from scaled features back to the user's units.
+        best -= (
+            state.off_subspace + _off_subspace(state) * math.log(2 * math.pi * state.subspace.rest_variance)
+        ) / 2
+        for each in state.subspace.sharpness:
+            best += math.log(each) if each > 0 else 0.0
     return best + math.log(total) - modelled * math.log(2 * math.pi) / 2 if modelled else math.nan

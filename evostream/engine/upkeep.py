@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from evostream.adaptation import identity, movement
+from evostream.adaptation import dormancy, identity, movement
 from evostream.adaptation.identity import Event
-from evostream.adaptation.tracks import MOVING, Tracks
+from evostream.adaptation.tracks import AT_REST, MOVING, Tracks
+from evostream.adaptation.wandering import WANDERING_EXCESS
 from evostream.detection.trust import weigh
 from evostream.detection.whole import Whole
 from evostream.engine.settings import Settings
 from evostream.engine.state import State
+from evostream.engine.turning import refocused
 from evostream.gaussian import matrices
-from evostream.structure.regrouping import Structure, find_structure
+from evostream.packing import NONE
+from evostream.structure.fitted import Components
+from evostream.structure.regrouping import find_structure, structure_within
 from evostream.summary.cells import Cells
-from evostream.summary.compression import compress
+from evostream.summary.compression import compressed
 from evostream.summary.evidence import as_evidence
-from evostream.summary.metric import Metric, Scales, refit
+from evostream.summary.metric import Cloud, Metric, refit, whiten
+from evostream.summary.scales import Scales
 from evostream.summary.summary import Summary
 
 # A cell is dropped when it has decayed to this weight, and to this share of the heaviest.
@@ -27,11 +32,13 @@ NEGLIGIBLE_WEIGHT = 1e-4
 METRIC_LIFETIME = 2.5
 
 
-class Regrouped(NamedTuple):
+class Found(NamedTuple):
     """The outcome of a pass, under the clusters' lasting ids."""
 
-    found: Structure
-    cells: Cells
+    cells: Cells  # with their new labels
+    metric: Metric
+    cloud: Cloud
+    components: Components
     clusters: Cells
     tracks: Tracks
     next_id: int
@@ -41,85 +48,152 @@ class Regrouped(NamedTuple):
 def upkept(state: State, settings: Settings) -> tuple[State, list[Event]]:
     """With cells freed if all are in use, a pass run if one is due, and the alarms renewed."""
     events: list[Event] = []
-    if state.n_samples >= state.schedule.due:
+    now = state.n_samples
+    if now >= state.schedule.due:
         state, cells = with_true_weights(state)
-        cells = movement.forget(cells, state.tracks, state.n_samples) if state.adapts else cells
-        state, events = after_pass(state, cells, settings)
+        tracks = state.tracks
+        if state.adapts:
+            cells, tracks, events = dormancy.reviewed(cells, tracks, now, settings.max_cells)
+            cells = movement.forget(cells, tracks, state.survey, now)
+        state, events = after_pass(state, cells, tracks, settings, events)
     elif state.summary.n_cells == state.summary.capacity:
         state, cells = with_true_weights(state)
-        metric = state.summary.metric
-        if state.n_samples > METRIC_LIFETIME * state.schedule.passed_at:
-            metric = refit(cells, state.survey, state.n_samples, metric)[0]
-        cells = compress(cells, metric) if cells.size == settings.max_cells else cells
-        state = state.replace(summary=Summary.of(cells, metric, settings.max_cells), whole=Whole.of(cells))
-    return state.replace(record=state.record.settle(state.n_samples)), events
+        metric, capacity = state.summary.metric, capacity_for(cells, now, settings)
+        if now > METRIC_LIFETIME * state.schedule.passed_at:
+            metric = refit(cells, state.survey, now, metric)[0]
+        state = state.replace(summary=Summary.of(compressed(cells, metric, capacity), metric, capacity))
+    return state.replace(record=state.record.settle(now)), events
+
+
+def capacity_for(cells: Cells, n_samples: int, settings: Settings) -> int:
+    return settings.capacity(n_samples, cells.scatter[0].size + 3 * cells.mean.shape[1])
 
 
 def with_true_weights(state: State, negligible: float = NEGLIGIBLE_WEIGHT) -> tuple[State, Cells]:
     """The cells that still count once the decay is applied, and the state to which they belong."""
     cells, kept = state.summary.in_use(), state.clock.decay()
     if kept != 1:
-        cells = cells.decayed(kept)
+        cells, whole = cells.decayed(kept), state.whole
         state = state.replace(
-            clock=state.clock.replace(epoch=state.clock.now), survey=state.survey.decayed(kept)
+            clock=state.clock.replace(epoch=state.clock.now),
+            survey=state.survey.decayed(kept),
+            vocabulary=state.vocabulary.decayed(kept),
+            whole=whole.replace(observed=whole.observed * kept, scatter=whole.scatter * kept),
         )
     return state, cells.select(cells.weight > negligible * min(1.0, cells.weight.max()))
 
 
-def after_pass(state: State, cells: Cells, settings: Settings) -> tuple[State, list[Event]]:
-    """The state that has these cells, with their clusters found anew."""
-    now = state.n_samples
-    metric, scales = refit(cells, state.survey, now, state.summary.metric)
-    while cells.size >= settings.max_cells:
-        cells = compress(cells, metric)
-    new = _regrouped(cells, metric, scales, state.tracks, state.next_id, now, settings)
-    tracks, events = new.tracks, new.events
-    if state.adapts:
-        tracks, carried = movement.set_in_motion(new.cells, new.clusters, tracks, now)
+def after_pass(
+    state: State, cells: Cells, tracks: Tracks, settings: Settings, events: list[Event]
+) -> tuple[State, list[Event]]:
+    """The state that has these cells, with their clusters found anew. `events` have come just before."""
+    now, metric, subspace = state.n_samples, state.summary.metric, state.subspace
+    if cells.is_wide:
+        cells, tracks, subspace = refocused(cells, tracks, subspace, state.survey, now)
+        metric = metric._replace(n_varying=0)  # which was fitted in other coordinates
+    found = _passed(state, cells, metric, tracks, state.next_id, settings)
+    if state.path.excess >= WANDERING_EXCESS:
+        found = found._replace(tracks=found.tracks._replace(motion=np.full(found.tracks.size, AT_REST)))
+    elif state.adapts:
+        moved, carried = movement.set_in_motion(found.cells, found.clusters, found.tracks)
+        found = found._replace(tracks=moved)
         if carried is not None:
-            cells = movement.forget(carried, tracks, now)
-            metric, scales = refit(cells, state.survey, now, metric)
-            new = _regrouped(cells, metric, scales, tracks, new.next_id, now, settings)
-            tracks, events = new.tracks, events + new.events
-    has_changed = bool(events) or (tracks.motion == MOVING).sum() > (state.tracks.motion == MOVING).sum()
-    schedule = state.schedule.after_pass(now, new.clusters.arrival.max(), has_changed, settings.merge_every)
-    return installed(
-        state, new.cells, metric, new.found, settings, tracks=tracks, next_id=new.next_id, schedule=schedule
-    ), events
+            events = events + found.events
+            found = _passed(
+                state,
+                movement.forget(carried, moved, state.survey, now),
+                found.metric,
+                moved,
+                found.next_id,
+                settings,
+            )
+    events = events + found.events
+    has_changed = bool(events) or (found.tracks.motion == MOVING).sum() > (tracks.motion == MOVING).sum()
+    newest = found.clusters.arrival[~found.tracks.is_dormant].max()
+    schedule = state.schedule.after_pass(now, newest, has_changed, settings.merge_every)
+    return installed(state, found, settings, schedule=schedule, subspace=subspace), events
 
 
-def installed(
-    state: State, cells: Cells, metric: Metric, found: Structure, settings: Settings, **changes: object
-) -> State:
-    """The state that answers from this structure."""
-    trust, mass = weigh(found, state.n_samples)
-    cells = cells._replace(cluster=found.cell_clusters, component=found.mixture.groups, mass=mass)
-    summary = Summary.of(cells, metric, settings.max_cells)
+def installed(state: State, found: Found, settings: Settings, **changes: Any) -> State:
+    """The state that answers from what was found."""
+    cells, now = found.cells, state.n_samples
+    trust, mass = weigh(found.components, cells, found.cloud, found.tracks.least_share, now)
+    capacity = max(capacity_for(cells, now, settings), cells.size)
     return state.replace(
-        summary=summary, density=found.density, trust=trust, whole=Whole.of(cells), **changes
+        summary=Summary.of(cells._replace(mass=mass), found.metric, capacity),
+        density=found.components.density(found.metric),
+        trust=trust,
+        whole=Whole.of(cells, state.n_features),
+        tracks=found.tracks,
+        next_id=found.next_id,
+        **changes,
     )
 
 
-def aimed(tracks: Tracks, cells: Cells, metric: Metric, scales: Scales) -> tuple[Tracks, Cells]:
-    """The tracks, aimed at the clusters that the cells are labelled with, and those clusters' moments."""
-    clusters = as_evidence(cells).pooled(cells.cluster, tracks.size)
+def within_clusters(state: State, cells: Cells, metric: Metric, scales: Scales, settings: Settings) -> Found:
+    """As a pass would find it if it had to keep the cells in their clusters."""
+    evidence = as_evidence(cells)
+    completed = evidence.completed(metric.sharpness)
+    cloud = whiten(completed, metric, scales)
+    kept = structure_within(cloud, cells, settings.merge_rule(len(metric.origin)))
+    cells = cells._replace(component=kept.mixture.groups)
+    tracks, clusters = _aimed(state.tracks, evidence, cells.cluster, metric, scales)
+    return Found(
+        cells, metric, cloud, Components.of(kept, cloud, completed.mean), clusters, tracks, state.next_id, []
+    )
+
+
+def _passed(
+    state: State, cells: Cells, metric: Metric, tracks: Tracks, next_id: int, settings: Settings
+) -> Found:
+    """Dormant clusters come last among the tracks, and stay as they are."""
+    now, n_awake = state.n_samples, int(np.count_nonzero(~tracks.is_dormant))
+    metric, scales = refit(cells, state.survey, now, metric)
+    if cells.size >= (capacity := capacity_for(cells, now, settings)):
+        cells = compressed(cells, metric, capacity)
+    evidence = as_evidence(cells)
+    completed = evidence.completed(metric.sharpness)
+    cloud, rule = whiten(completed, metric, scales), settings.merge_rule(len(metric.origin))
+
+    is_awake = cells.cluster < n_awake
+    if (
+        not is_awake.any()
+    ):  # its few cells were pooled into dormant ones, and a pass needs something to work on
+        is_awake[cells.arrival.argmax()] = True
+    awake, awake_cloud = completed.select(is_awake), cloud.select(is_awake)
+    structure = find_structure(awake_cloud, awake, rule, settings.n_clusters)
+    components, n_found = Components.of(structure, awake_cloud, awake.mean), structure.cluster_of.max() + 1
+    labels = structure.cluster_of[structure.mixture.groups]
+    shared = identity.shared_weight(
+        np.where(awake.cluster < n_awake, awake.cluster, NONE), labels, awake.weight, (n_awake, n_found)
+    )
+    succession = identity.succeed(shared, tracks.id[:n_awake].tolist(), next_id, now)
+    heirs = tracks.inherited(succession, now)
+    cluster, component = np.full((2, cells.size), NONE)
+    cluster[is_awake], component[is_awake] = structure.cell_clusters, structure.mixture.groups
+
+    if not is_awake.all():
+        asleep, asleep_cloud = completed.select(~is_awake), cloud.select(~is_awake)
+        sleepers, numbers = np.unique(asleep.cluster, return_inverse=True)
+        kept = structure_within(asleep_cloud, asleep._replace(cluster=n_found + numbers), rule)
+        cluster[~is_awake], component[~is_awake] = kept.cell_clusters, components.size + kept.mixture.groups
+        components = components.followed_by(Components.of(kept, asleep_cloud, asleep.mean))
+        heirs = heirs.followed_by(tracks.select(sleepers))
+    heirs, clusters = _aimed(heirs, evidence, cluster, metric, scales)
+    cells, next_id = (
+        cells._replace(cluster=cluster, component=component),
+        max(next_id, int(heirs.id.max()) + 1),
+    )
+    return Found(cells, metric, cloud, components, clusters, heirs, next_id, succession.events)
+
+
+def _aimed(
+    tracks: Tracks, cells: Cells, labels: np.ndarray, metric: Metric, scales: Scales
+) -> tuple[Tracks, Cells]:
+    """The tracks, aimed at the clusters with these cells, and those clusters' moments."""
+    clusters = cells.pooled(labels, tracks.size)
+    clusters = clusters._replace(weight=np.maximum(clusters.weight, movement.EMPTY_WEIGHT))
     seen = np.where(clusters.observed > 0, clusters.observed, 1.0)
     with np.errstate(over="ignore"):  # a cluster of infinite width is merely never seen to move
         variances = (matrices.diagonal(clusters.scatter) + metric.sharpness**-2) / seen + scales.floor
     return movement.aimed(tracks, clusters, variances), clusters
-
-
-def _regrouped(
-    cells: Cells, metric: Metric, scales: Scales, tracks: Tracks, next_id: int, now: int, settings: Settings
-) -> Regrouped:
-    found = find_structure(
-        cells, metric, scales, settings.merge_rule(len(metric.origin)), settings.n_clusters
-    )
-    labels, sizes = found.cluster_of[found.mixture.groups], (tracks.size, found.cluster_of.max() + 1)
-    shared = identity.shared_weight(cells.cluster, labels, cells.weight, sizes)
-    succession = identity.succeed(shared, tracks.id.tolist(), next_id, now)
-    cells = cells._replace(cluster=found.cell_clusters, component=found.mixture.groups)
-    tracks, clusters = aimed(tracks.inherited(succession, now), cells, metric, scales)
-    return Regrouped(
-        found, cells, clusters, tracks, max(next_id, int(tracks.id.max()) + 1), succession.events
-    )

@@ -41,7 +41,7 @@ def migrated(old: Mapping[str, Any], settings: Settings) -> State:
     return state.replace(
         summary=Summary.of(cells, metric, settings.max_cells),
         density=Density.of(*components),
-        trust=Trust(old["component_mass"], old["component_doubt"], old["cell_unit"]),
-        whole=Whole.of(cells),
+        trust=Trust(old["component_mass"], old["component_doubt"], old["cell_unit"], 1.0),
+        whole=Whole.of(cells, state.n_features),
         tracks=tracks,
     )

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from evostream.engine.settings import Settings
+from evostream.estimators.categories import column_names
 from evostream.gaussian.device import check_device
 from evostream.gaussian.measures import resolve_threshold
 from evostream.limits import MAX_CELLS, MIN_CELLS
@@ -68,4 +69,5 @@ def settings_of(model: Any) -> Settings:
         covariance=choice("covariance", model.covariance, ("auto", "full", "diagonal")),
         absent_is_zero=choice("absent", model.absent, ("missing", "zero")) == "zero",
         device=model.device,
+        n_columns=len(column_names(model.categorical, model.time_key)),
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from datetime import timedelta
 from typing import Any, Self
 
@@ -13,6 +13,7 @@ from river import base
 from evostream.adaptation.identity import Event
 from evostream.engine.step import LEARN, PREDICT
 from evostream.estimators import arguments, learner_file, model_file, sharing
+from evostream.estimators.categories import column_names
 from evostream.estimators.clusters import Cluster, summarise
 from evostream.estimators.features import Sample
 from evostream.estimators.learner import Learner
@@ -33,9 +34,10 @@ class EvolvingGaussianClusterer(base.Clusterer):
     Parameters
     ----------
     half_life
-        "auto" forgets nothing while the stream is stationary, follows clusters that move, and lets go
-        of those that stop. None never forgets. A number halves every weight over that many samples, or
-        that much time where samples have stamps (seconds, for datetimes). A timedelta needs datetimes.
+        "auto" forgets nothing while the stream is stationary, follows clusters that move, and lets
+        those that stop go dormant. None never forgets. A number halves every weight over that many
+        samples, or that much time where samples have stamps (seconds, for datetimes).
+        A timedelta needs datetimes.
     n_clusters
         The number of clusters, if you know it.
     max_cells
@@ -49,13 +51,16 @@ class EvolvingGaussianClusterer(base.Clusterer):
         Only Gaussians whose measure is below this are joined, so a lower one gives more clusters.
         For "overlap" the default is 4 + d/4. "wasserstein" needs one, in squared widths of a cell.
     covariance
-        "full", "diagonal", or "auto", which is full up to 64 features.
+        "full", "diagonal", or "auto", which is full up to 64 features and past that keeps the
+        correlations in the 32 main directions.
     absent
         What a key that a sample lacks means: "missing", or "zero" as for word counts.
     time_key
         The key of each sample that holds its time stamp, for pipelines, which do not pass `t` on.
     device
         Where the passes compare Gaussians: "cpu", "gpu", or "auto" for a GPU where it pays.
+    categorical
+        The features whose values are categories: text or codes, taken as they are.
 
     Examples
     --------
@@ -86,6 +91,7 @@ class EvolvingGaussianClusterer(base.Clusterer):
         absent: str = "missing",
         time_key: Hashable | None = None,
         device: str = "auto",
+        categorical: Sequence[Hashable] | None = None,
     ) -> None:
         self.half_life = half_life
         self.n_clusters = n_clusters
@@ -97,7 +103,10 @@ class EvolvingGaussianClusterer(base.Clusterer):
         self.absent = absent
         self.time_key = time_key
         self.device = device
-        self._learner = Learner(arguments.settings_of(self), half_life, time_key)
+        self.categorical = categorical
+        self._learner = Learner(
+            arguments.settings_of(self), half_life, time_key, column_names(categorical, time_key)
+        )
 
     def __setattr__(self, name: str, value: Any) -> None:
         # The engine would not notice, and the saved arguments would no longer fit the saved state.
@@ -130,9 +139,13 @@ class EvolvingGaussianClusterer(base.Clusterer):
         return batch.answer("cluster", self._learner.run(batch, PREDICT)[0].cluster)
 
     def as_columns(self, X: Any) -> Columns:
-        """A table as this model reads it: named columns of doubles, without the one under `time_key`."""
+        """A table as this model reads it: named columns of doubles or categories, less `time_key`."""
         batch = self._learner.read(X)
-        return Columns(batch.names, batch.values)
+        values = batch.values.astype(object) if self.categorical else batch.values
+        for at, name in enumerate(batch.names):
+            if name in self._learner.features.columns:
+                values[:, at] = [batch.categories.get(code) for code in batch.values[:, at].tolist()]
+        return Columns(batch.names, values)
 
     @property
     def clusterer(self) -> Self:
@@ -141,7 +154,7 @@ class EvolvingGaussianClusterer(base.Clusterer):
 
     @property
     def features(self) -> tuple[Hashable, ...]:
-        """The features, in the order in which they were met."""
+        """The numeric features, in the order in which they were met."""
         return self._learner.features.names
 
     @property
@@ -152,28 +165,34 @@ class EvolvingGaussianClusterer(base.Clusterer):
     @property
     def clusters(self) -> dict[int, Cluster]:
         """Each cluster's weight, mean and covariance, by id."""
-        return summarise(self._learner)[0]
+        return summarise(self._learner).clusters
+
+    @property
+    def dormant(self) -> dict[int, Cluster]:
+        """The clusters that have stopped, by id. They still count as normal, and may return."""
+        return summarise(self._learner).dormant
 
     @property
     def noise(self) -> Cluster | None:
         """The moments of the strays and background that are in no cluster, if there are any."""
-        return summarise(self._learner)[1]
+        return summarise(self._learner).noise
 
     @property
     def centers(self) -> dict[int, dict[Hashable, float]]:
-        """Each cluster's mean, by id, for the features that it has had."""
+        """Each cluster's mean, by id, for the features that it has had. Dormant clusters are included."""
+        clusters, dormant, _ = summarise(self._learner)
         return {
             id: {
                 name: value
                 for name, value in zip(self.features, cluster.mean.tolist(), strict=True)
                 if value == value
             }
-            for id, cluster in self.clusters.items()
+            for id, cluster in (clusters | dormant).items()
         }
 
     @property
     def events(self) -> list[Event]:
-        """The last 1,000 births, merges, splits and removals, the oldest first."""
+        """The last 1,000 births, merges, splits, removals and returns, the oldest first."""
         return list(self._learner.engine.events)
 
     def merge(self, *others: EvolvingGaussianClusterer) -> Self:
@@ -204,15 +223,18 @@ class EvolvingGaussianClusterer(base.Clusterer):
 
     def _contents(self) -> Contents:
         header, arrays = learner_file.contents_of(self._learner)
-        return Contents(
-            {"kind": "clusterer", "clusterer": model_file.encoded_all(self._get_params())} | header, arrays
-        )
+        given = self._get_params() | {
+            "categorical": None if self.categorical is None else self._learner.features.categorical
+        }
+        return Contents({"kind": "clusterer", "clusterer": model_file.encoded_all(given)} | header, arrays)
 
     @classmethod
     def _from_contents(cls, contents: Contents) -> Self:
         given = model_file.decoded_all(contents.header["clusterer"])
         if given["device"] == "gpu" and missing_for_gpu():
             given["device"] = "auto"
+        if given.get("categorical") is not None:
+            given["categorical"] = list(given["categorical"])
         model = cls(**given)
         learner_file.restore(model._learner, contents)
         return model
@@ -222,7 +244,7 @@ class EvolvingGaussianClusterer(base.Clusterer):
         clone = super().clone(new_params)
         if not include_attributes or not self.n_samples:
             return clone
-        for name in ("half_life", "max_cells", "covariance", "absent", "time_key"):
+        for name in ("half_life", "max_cells", "covariance", "absent", "time_key", "categorical"):
             if getattr(clone, name) != getattr(self, name):
                 raise ValueError(
                     f"{name} cannot change once a model has learned. Clone it without its attributes."

@@ -18,6 +18,7 @@ from evostream.engine.step import DENSITY_UNIT, LEARN, PREDICT, RECORD, SCORE
 from evostream.estimators import arguments, model_file, sharing
 from evostream.estimators.clusterer import EvolvingGaussianClusterer
 from evostream.estimators.features import Sample
+from evostream.estimators.learner import Reasons
 from evostream.estimators.model_file import Contents
 from evostream.estimators.notebook import summary_html
 
@@ -134,19 +135,23 @@ class MultivariateGaussianAnomaly(base.AnomalyDetector):
         self._note_calls(1)
         return self.clusterer._learner.reasons(x, self._judge)
 
+    def usual_one(self, x: Sample, t: Any = None) -> dict[Hashable, tuple[float, float]]:
+        """Each numeric feature's mean and deviation in what the sample is held against."""
+        self._note_calls(1)
+        return self.clusterer._learner.reasons(x, self._judge).usual
+
     def process_many(self, X: Any, w: Any = None, t: Any = None) -> Processed:
         """For each row in turn: its cluster, score and alarm, and then learn it unless `learn` is False."""
         return self._process(X, w, t, explains=False)[0]
 
-    def explain_many(
-        self, X: Any, w: Any = None, t: Any = None
-    ) -> tuple[Processed, dict[int, dict[Hashable, float]]]:
-        """`process_many`, and for each row with an alarm what `explain_one` said before it was learned."""
+    def explain_many(self, X: Any, w: Any = None, t: Any = None) -> tuple[Processed, dict[int, Reasons]]:
+        """`process_many`, and for each row with an alarm what `explain_one` said before it was learned.
+
+        Each of those dicts has what `usual_one` said then as its attribute `usual`.
+        """
         return self._process(X, w, t, explains=True)
 
-    def _process(
-        self, X: Any, w: Any, t: Any, explains: bool
-    ) -> tuple[Processed, dict[int, dict[Hashable, float]]]:
+    def _process(self, X: Any, w: Any, t: Any, explains: bool) -> tuple[Processed, dict[int, Reasons]]:
         batch = self.clusterer._learner.read(X)
         self._note_calls(len(batch.values), depth=4)
         jobs = PREDICT | self._judge.jobs | self._learning * bool(self.learn)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from evostream.estimators.categories import Category, as_category, code_of
 from evostream.limits import MAX_MAGNITUDE
 
 Sample = Mapping[Any, Any]
@@ -19,22 +20,30 @@ _NOT_NUMBERS = (str, bytes, bytearray, complex, np.complexfloating, np.datetime6
 class Features:
     """The features met so far. It never changes: `extended` gives a new one.
 
-    `names` has the order in which they were met, and `slots` their places in the engine's rows. Those
-    that come together are sorted there, so that not even rounding depends on the order of keys.
+    `names` has the numeric ones in the order in which they were met, and `order` their places among
+    themselves in the engine's rows. Those that come together are sorted there, so that not even rounding
+    depends on the order of keys. The `categorical` ones come before them all, and `slots` has the places of
+    both.
     """
 
-    def __init__(self, names: tuple[Hashable, ...] = (), order: Iterable[int] = ()) -> None:
-        self.names = names
+    def __init__(
+        self,
+        names: tuple[Hashable, ...] = (),
+        order: Iterable[int] = (),
+        categorical: tuple[Hashable, ...] = (),
+    ) -> None:
+        self.names, self.categorical = names, categorical
         self.order = np.fromiter(order, np.int64, len(names))
-        self.slots = dict(zip(names, self.order.tolist(), strict=True))
+        self.columns = {name: column for column, name in enumerate(sorted(categorical, key=_canonical))}
+        self.slots = dict(zip(names, (self.order + len(categorical)).tolist(), strict=True)) | self.columns
         # A dict with exactly these keys becomes a row by `pack(*values(x))`, in C all the way.
-        self.width = len(names) or -1
+        self.width = len(names) if names and not categorical else -2
         self.pack = struct.Struct(f"{len(names)}d").pack
         by_slot = [names[index] for index in self.order.argsort().tolist()]
         self.values = operator.itemgetter(*by_slot) if len(names) > 1 else self._only_value
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Features, (self.names, self.order.tolist())
+        return Features, (self.names, self.order.tolist(), self.categorical)
 
     def _only_value(self, x: Sample) -> tuple[Any]:
         return (x[self.names[0]],)
@@ -44,11 +53,13 @@ class Features:
         if not new:
             return self
         ranks = {key: len(self.names) + rank for rank, key in enumerate(sorted(new, key=_canonical))}
-        return Features((*self.names, *new), [*self.order.tolist(), *map(ranks.__getitem__, new)])
+        return Features(
+            (*self.names, *new), [*self.order.tolist(), *map(ranks.__getitem__, new)], self.categorical
+        )
 
     def row(self, values: Mapping[Hashable, float], absent: float) -> np.ndarray:
         """Keys that are not features are left out."""
-        row, slots = np.full(len(self.names), absent), self.slots
+        row, slots = self._blank(absent), self.slots
         for key, value in values.items():
             if key in slots:
                 row[slots[key]] = value
@@ -56,12 +67,17 @@ class Features:
 
     def rows(self, names: tuple[Hashable, ...], values: np.ndarray, absent: float) -> np.ndarray:
         slots = [self.slots.get(name, -1) for name in names]
-        if slots == list(range(len(self.names))):
+        if slots == list(range(len(self.slots))):
             return np.ascontiguousarray(values)
         columns = [column for column, slot in enumerate(slots) if slot >= 0]
-        rows = np.full((len(values), len(self.names)), absent)
+        rows = np.tile(self._blank(absent), (len(values), 1))
         rows[:, [slots[column] for column in columns]] = values[:, columns]
         return rows
+
+    def _blank(self, absent: float) -> np.ndarray:
+        row = np.full(len(self.slots), absent)
+        row[: len(self.columns)] = math.nan
+        return row
 
 
 def _canonical(key: Hashable) -> tuple[int, Any]:
@@ -70,13 +86,33 @@ def _canonical(key: Hashable) -> tuple[int, Any]:
     return (1, key) if isinstance(key, str) else (2, repr(key))
 
 
-def numbers_in(x: Sample, time_key: Hashable | None) -> dict[Hashable, float]:
+class Coder:
+    """Turns values into numbers, and notes which category each code stands for."""
+
+    def __init__(self, columns: Mapping[Hashable, int]) -> None:
+        self.columns = columns
+        self.met: dict[float, Category] = {}
+
+    def number(self, feature: Hashable, value: Any) -> float:
+        if feature not in self.columns:
+            return as_number(feature, value)
+        if (category := as_category(feature, value)) is None:
+            return math.nan
+        self.met[code := code_of(self.columns[feature], category)] = category
+        return code
+
+
+def numbers_in(x: Sample, time_key: Hashable | None, coder: Coder | None = None) -> dict[Hashable, float]:
     """A sample's values as floats, with NaN for the missing ones."""
     if not hasattr(x, "items"):
         raise TypeError(
             f"A sample must be a dict from features to numbers, not {type(x).__name__}. "
             "For a row, give dict(enumerate(row)); for a table, use the methods that end in _many."
         )
+    if coder is not None:
+        return {
+            key: coder.number(key, value) for key, value in x.items() if time_key is None or key != time_key
+        }
     return {
         key: value if type(value) is float and abs(value) <= MAX_MAGNITUDE else as_number(key, value)
         for key, value in x.items()
@@ -107,7 +143,7 @@ class NotANumberError(TypeError, ValueError):
 def not_a_number(feature: Hashable, what: str) -> NotANumberError:
     return NotANumberError(
         f"Feature {feature!r} {what}, which is not a number. Convert it or leave it out. "
-        "For categories use preprocessing.OneHotEncoder, and for time stamps time_key."
+        "Name categories in the clusterer's `categorical`, and time stamps in its `time_key`."
     )
 
 

@@ -5,22 +5,30 @@ from __future__ import annotations
 import math
 import struct
 import threading
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from evostream.engine import calls
 from evostream.engine.engine import Engine, Judge, Processed
+from evostream.engine.explaining import Explanation
 from evostream.engine.settings import Settings
 from evostream.engine.step import DONE, LEARN, REFUSED, UPKEEP_DUE
 from evostream.estimators import clock
+from evostream.estimators.categories import Category
 from evostream.estimators.clock import UNSTAMPED
-from evostream.estimators.features import Features, Sample, numbers_in
+from evostream.estimators.features import Coder, Features, Sample, numbers_in
 from evostream.estimators.tables import Batch, read_batch
 
 # What packing a dict raises if it is not simply numbers under the known keys.
 NOT_PLAIN = (KeyError, struct.error, OverflowError, TypeError, ValueError)
+
+
+class Reasons(dict[Hashable, float]):
+    """Each feature's share of an anomaly, the largest first."""
+
+    usual: dict[Hashable, tuple[float, float]]  # the mean and deviation of what the sample was held against
 
 
 class Learner:
@@ -29,9 +37,16 @@ class Learner:
     `jobs` are the bits of `engine.step`: what to answer, and whose score to record.
     """
 
-    def __init__(self, settings: Settings, half_life: object, time_key: Hashable | None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        half_life: object,
+        time_key: Hashable | None,
+        categorical: tuple[Hashable, ...],
+    ) -> None:
         self.engine = Engine(settings)
-        self.features = Features()
+        self.features = Features(categorical=categorical)
+        self.categories: dict[float, Category] = {}  # by code: at least those that the engine counts
         self.clock: str | None = None
         self.half_life = half_life
         self.time_key = time_key
@@ -49,7 +64,7 @@ class Learner:
 
     def row(self, x: Sample) -> np.ndarray:
         """A sample to answer for. Keys that were never learned say nothing, and are left out."""
-        values = numbers_in(x, self.time_key)
+        values = numbers_in(x, self.time_key, self._coder())
         return self.features.row(values, self.absent if values else math.nan)
 
     def step(self, x: Sample, jobs: int, w: Any = 1.0, t: Any = None) -> float:
@@ -77,10 +92,12 @@ class Learner:
             return calls.one(self.engine.address, self.row(x).tobytes(), jobs, 0.0, 0.0)
 
     def _learn_checked(self, x: Sample, jobs: int, w: Any, t: Any) -> None:
-        values, weight = numbers_in(x, self.time_key), clock.read_weight(w)
+        coder = self._coder()
+        values, weight = numbers_in(x, self.time_key, coder), clock.read_weight(w)
         kind, time = clock.read_stamp(x.get(self.time_key) if t is None and self.time_key is not None else t)
         if weight > 0 and not all(map(math.isnan, values.values())):
             self._admit(values, kind)
+            self._note_categories(coder.met if coder else {})
             self.engine.learn(self.features.row(values, self.absent), jobs, weight, time)
 
     def is_anomaly(self, x: Sample, judge: Judge) -> bool:
@@ -96,19 +113,27 @@ class Learner:
         with self.lock:
             return self.engine.probabilities(self.row(x))
 
-    def reasons(self, x: Sample, judge: Judge) -> dict[Hashable, float]:
+    def reasons(self, x: Sample, judge: Judge) -> Reasons:
         with self.lock:
-            return self._named(self.engine.feature_shares(self.row(x), judge.density))
+            return self._named(self.engine.explain(self.row(x), judge.density))
 
-    def _named(self, shares: np.ndarray) -> dict[Hashable, float]:
-        """The largest first, without the features that the sample lacked."""
-        named = zip(self.features.names, shares[self.features.order].tolist(), strict=True)
-        return dict(
-            sorted(((name, share) for name, share in named if share == share), key=lambda item: -item[1])
-        )
+    def _named(self, explanation: Explanation) -> Reasons:
+        share, usual, deviation = (values.tolist() for values in explanation)
+        slots = self.features.slots.items()
+        seen = [(name, share[slot]) for name, slot in slots if not math.isnan(share[slot])]
+        reasons = Reasons(sorted(seen, key=lambda item: -item[1]))
+        reasons.usual = {
+            name: (usual[slot], deviation[slot]) for name, slot in slots if not math.isnan(usual[slot])
+        }
+        return reasons
 
     def read(self, X: Any) -> Batch:
-        return read_batch(X, self.features.names, self.time_key)
+        return read_batch(
+            X,
+            (*self.features.names, *self.features.categorical) if self.clock or self.features.names else (),
+            self.time_key,
+            self._coder(),
+        )
 
     def run(
         self,
@@ -118,11 +143,13 @@ class Learner:
         t: Any = None,
         judge: Judge | None = None,
         explains: bool = False,
-    ) -> tuple[Processed, dict[int, dict[Hashable, float]]]:
+    ) -> tuple[Processed, dict[int, Reasons]]:
         """Do the jobs for each row in turn. With `explains`, also give the reasons for each alarm, by row."""
         weights = clock.read_weights(w, len(batch.values))
         kind, times = clock.read_stamps(batch.stamps if t is None and jobs & LEARN else t, len(weights))
         with self.lock:
+            if jobs & LEARN:
+                self._note_categories(batch.categories)
             is_news = self.clock != kind or not self.features.slots.keys() >= set(batch.names)
             if jobs & LEARN and (is_news or self.absent == 0):
                 weights = weights * ~np.isnan(batch.values).all(axis=1)
@@ -141,11 +168,24 @@ class Learner:
 
     def _run(
         self, batch: Batch, jobs: int, judge: Judge | None, explains: bool, *learned: np.ndarray
-    ) -> tuple[Processed, dict[int, dict[Hashable, float]]]:
+    ) -> tuple[Processed, dict[int, Reasons]]:
         rows = self.features.rows(batch.names, batch.values, self.absent if batch.names else math.nan)
-        shares: dict[int, np.ndarray] = {}
+        shares: dict[int, Explanation] = {}
         answers = self.engine.run(rows, jobs, judge, *learned, reasons=shares if explains else None)
         return answers, {row: self._named(values) for row, values in shares.items()}
+
+    def _coder(self) -> Coder | None:
+        return Coder(self.features.columns) if self.features.columns else None
+
+    def _note_categories(self, met: Mapping[float, Category]) -> None:
+        if met and len(self.categories) > 2 * self.engine.state.vocabulary.code.size:
+            self.categories = self.counted_categories()
+        self.categories.update(met)
+
+    def counted_categories(self) -> dict[float, Category]:
+        return {
+            code: self.categories[code] for code in self.engine.state.vocabulary.code.ravel().tolist() if code
+        }
 
     def _admit(self, keys: Iterable[Hashable], kind: str) -> None:
         clock.require_same_clock(self.clock, kind, self.half_life, self.time_key)

@@ -27,6 +27,7 @@ def contents_of(learner: Learner) -> Contents:
         header = {
             "features": [encoded_key(name) for name in learner.features.names],
             "slots": learner.features.order.tolist(),
+            "categories": list(learner.counted_categories().items()),
             "clock": learner.clock,
             "events": list(learner.engine.events),
             "numbers": numbers,
@@ -44,13 +45,19 @@ def restore(learner: Learner, contents: Contents) -> None:
     """Give a new learner, made with the saved arguments, all that the saved one had learned."""
     header, settings = contents.header, learner.engine.settings
     state, names = _state_in(contents, settings), tuple(map(decoded, header["features"]))
-    if sorted(header["slots"]) != list(range(state.d)) or len(set(names)) != state.d:
+    if sorted(header["slots"]) != list(range(state.n_features)) or len(set(names)) != state.n_features:
         raise ValueError("its features do not match its arrays")
     if header["clock"] not in (None, UNSTAMPED, NUMBERS, DATES):
         raise ValueError("its clock is unknown")
     events = tuple(Event(kind, at, tuple(old), tuple(new)) for kind, at, old, new in header["events"])
+    learner.categories = dict(header.get("categories", ()))
     learner.engine = Engine(settings, state, events)
-    learner.features, learner.clock = Features(names, header["slots"]), header["clock"]
+    learner.features, learner.clock = (
+        Features(names, header["slots"], learner.features.categorical),
+        header["clock"],
+    )
+    if state.length("columns") != settings.n_columns or not all(learner.counted_categories()):
+        raise ValueError("its categories do not match its arrays")
 
 
 def _state_in(contents: Contents, settings: Settings) -> State:

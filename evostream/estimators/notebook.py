@@ -15,7 +15,7 @@ SHOWN_CLUSTERS, SHOWN_FEATURES, SHOWN_EVENTS = 20, 8, 5
 
 def summary_html(title: str, learner: Learner, note: str = "") -> str:
     """The heaviest clusters as mean ± deviation, and the last events. All of the user's text is escaped."""
-    (clusters, noise), names = summarise(learner), learner.features.names
+    (clusters, _, noise), names = summarise(learner), learner.features.names
     facts = f"{learner.engine.state.n_samples:,} samples, {len(names):,} features, {len(clusters):,} clusters"
     parts = [f"<p><strong>{escape(title)}</strong>: {facts}. {escape(note)}</p>"]
     groups: list[tuple[object, Cluster]] = [*sorted(clusters.items(), key=lambda item: -item[1].weight)]

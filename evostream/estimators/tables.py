@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from evostream.estimators.features import as_number, not_a_number, too_large
+from evostream.estimators.categories import Category
+from evostream.estimators.features import Coder, as_number, not_a_number, too_large
 from evostream.limits import MAX_MAGNITUDE
 
 
@@ -27,6 +29,7 @@ class Batch(NamedTuple):
     values: np.ndarray
     stamps: Any  # the column under time_key, or None
     frame: Any  # the narwhals frame that it came from, or None
+    categories: Mapping[float, Category] = MappingProxyType({})  # those whose codes are among the values
 
     def answer(self, name: str, values: np.ndarray) -> Any:
         """An array for an array, and for a frame a series of its own library, with its index."""
@@ -38,8 +41,11 @@ class Batch(NamedTuple):
         return series
 
 
-def read_batch(X: Any, known: tuple[Hashable, ...], time_key: Hashable | None) -> Batch:
+def read_batch(
+    X: Any, known: tuple[Hashable, ...], time_key: Hashable | None, coder: Coder | None = None
+) -> Batch:
     """Check a whole table before any of it is used. `known` are the model's features, in order."""
+    coder = coder or Coder({})
     frame = (
         None if isinstance(X, np.ndarray | Columns) else nw.from_native(X, eager_only=True, pass_through=True)
     )
@@ -48,11 +54,11 @@ def read_batch(X: Any, known: tuple[Hashable, ...], time_key: Hashable | None) -
         names = tuple(name for name in frame.columns if not is_stamped or name != time_key)
         values = np.empty((len(frame), len(names)))
         for index, name in enumerate(names):
-            values[:, index] = _series_as_doubles(name, frame.get_column(name))
+            values[:, index] = _series_as_doubles(name, frame.get_column(name), coder)
         stamps = frame.get_column(time_key).to_numpy() if is_stamped else None  # type: ignore[arg-type]
         batch = Batch(names, values, stamps, frame)
     else:
-        batch = _read_array(X, known, time_key)
+        batch = _read_array(X, known, time_key, coder)
     values = batch.values
     # The sum of squares is a quick way to clear a table. With NaN in it, each value is looked at.
     if (
@@ -61,7 +67,7 @@ def read_batch(X: Any, known: tuple[Hashable, ...], time_key: Hashable | None) -
     ):
         row, column = np.argwhere(excessive)[0]
         raise too_large(batch.names[column], values[row, column], f" in row {row}")
-    return batch
+    return batch._replace(categories=coder.met)
 
 
 def unmasked(values: Any) -> np.ndarray:
@@ -74,7 +80,7 @@ def unmasked(values: Any) -> np.ndarray:
     return np.where(np.ma.getmaskarray(values), blank, values.data)
 
 
-def _read_array(X: Any, known: tuple[Hashable, ...], time_key: Hashable | None) -> Batch:
+def _read_array(X: Any, known: tuple[Hashable, ...], time_key: Hashable | None, coder: Coder) -> Batch:
     given = X.values if isinstance(X, Columns) else X
     if hasattr(given, "toarray"):
         raise TypeError("X is a sparse matrix. Give X.toarray(), a slice of rows at a time if it is large.")
@@ -103,9 +109,11 @@ def _read_array(X: Any, known: tuple[Hashable, ...], time_key: Hashable | None) 
     if time_key is not None and time_key in names:
         at = names.index(time_key)
         stamps, array, names = array[:, at], np.delete(array, at, axis=1), names[:at] + names[at + 1 :]
-    if array.dtype.kind not in "fiub":
-        numbers = [[as_number(*entry) for entry in zip(names, row, strict=True)] for row in array]
-        array = np.array(numbers, float).reshape(array.shape)
+    if array.dtype.kind not in "fiub" or coder.columns:
+        columns = [
+            _column_as_doubles(name, column, coder) for name, column in zip(names, array.T, strict=True)
+        ]
+        array = np.array(columns, float).reshape(array.shape[::-1]).T
     return Batch(names, array.astype(np.float64, copy=False), stamps, None)
 
 
@@ -124,9 +132,17 @@ def positional_names(
     return known
 
 
-def _series_as_doubles(name: Hashable, series: Any) -> np.ndarray:
+def _series_as_doubles(name: Hashable, series: Any, coder: Coder) -> np.ndarray:
+    if name in coder.columns:
+        return np.array([coder.number(name, value) for value in series.to_list()], float)
     if series.dtype.is_numeric() or series.dtype == nw.Boolean:
         return series.cast(nw.Float64).to_numpy()
     if series.dtype.is_temporal():
         raise not_a_number(name, f"has the type {series.dtype}")
     return np.array([as_number(name, value) for value in series.to_list()], float)
+
+
+def _column_as_doubles(name: Hashable, column: np.ndarray, coder: Coder) -> np.ndarray:
+    if column.dtype.kind in "fiub" and name not in coder.columns:
+        return column
+    return np.array([coder.number(name, value) for value in column], float)

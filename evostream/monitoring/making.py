@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from evostream.engine.settings import Settings
+from evostream.engine.settings import DIAGONAL, Settings
 from evostream.engine.state import blank_state
 from evostream.monitoring.places import CELLS
 from evostream.monitoring.seasons import slots_for
@@ -22,7 +22,7 @@ SENSITIVITY_POWER = 0.25
 def blank_watch(d: int, periods: Sequence[float], sensitivity: float) -> Watch:
     """For `d` features, at least one, and cycles of these lengths in seconds, the shortest first."""
     n_slots = [slots_for(period) for period in periods]
-    places = blank_state(Settings(), CHANNELS * d, True, CELLS).summary
+    places = blank_state(Settings(), CHANNELS * d, DIAGONAL, CELLS).summary
     values = {f"places.{path}": value for path, value in leaves(places)} | {
         "gain": sensitivity**SENSITIVITY_POWER,
         "seasons.period": np.array(periods, float),

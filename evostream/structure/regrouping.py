@@ -7,36 +7,26 @@ from typing import NamedTuple
 import numpy as np
 
 from evostream.gaussian import matrices
-from evostream.gaussian.pooling import pool
 from evostream.packing import NONE
 from evostream.structure.components import MergeRule, Mixture, find_components, pool_groups
-from evostream.structure.density import Density
 from evostream.structure.linking import link
 from evostream.structure.selection import select_clusters, with_count
 from evostream.summary import neighbours
 from evostream.summary.cells import Cells
-from evostream.summary.evidence import as_evidence
-from evostream.summary.metric import Cloud, Metric, Scales, whiten
+from evostream.summary.metric import Cloud
 from evostream.summary.summary import gates_for
 
 
 class Structure(NamedTuple):
     """What a pass finds. Clusters are numbered from 0, and NONE is noise."""
 
-    cloud: Cloud
     mixture: Mixture
     cluster_of: np.ndarray  # for each component
     cell_clusters: np.ndarray
-    parts: Cells  # the components' cells, pooled
-    density: Density
 
 
-def find_structure(
-    cells: Cells, metric: Metric, scales: Scales, rule: MergeRule, n_clusters: int | None
-) -> Structure:
+def find_structure(cloud: Cloud, cells: Cells, rule: MergeRule, n_clusters: int | None) -> Structure:
     """The cells' own labels are those of the last pass, which this one starts from."""
-    completed = as_evidence(cells).completed(metric.sharpness)
-    cloud = whiten(completed, metric, scales)
     mixture = find_components(cloud, rule, _incumbent(cells, cloud), n_clusters or 1)
     whiteners, log_peaks = _factored(mixture)
     held = np.zeros((cells.cluster.max() + 2, mixture.size))
@@ -45,39 +35,18 @@ def find_structure(
     cluster_of = select_clusters(cloud, mixture, log_peaks, link(cloud, mixture, log_peaks, rule, earlier))
     if n_clusters:
         cluster_of = with_count(cloud, mixture, cluster_of, n_clusters, rule.device)
-    cell_clusters = _with_outskirts(cloud, mixture, whiteners, log_peaks, cluster_of)
-    return _described(completed, metric, cloud, mixture, cluster_of, cell_clusters)
+    return Structure(mixture, cluster_of, _with_outskirts(cloud, mixture, whiteners, log_peaks, cluster_of))
 
 
-def structure_within(cells: Cells, metric: Metric, scales: Scales, rule: MergeRule) -> Structure:
+def structure_within(cloud: Cloud, cells: Cells, rule: MergeRule) -> Structure:
     """Components for the clusters that the cells are labelled with, which stay as they are."""
-    completed = as_evidence(cells).completed(metric.sharpness)
-    cloud = whiten(completed, metric, scales)
     groups = _incumbent(cells, cloud)
     if groups is None:
         groups = find_components(cloud, rule, None, 1).groups
-    mixture = pool_groups(cloud, neighbours.compact((cells.cluster + 1) * cells.size + groups))
+    mixture = pool_groups(cloud, np.unique((cells.cluster + 1) * cells.size + groups, return_inverse=True)[1])
     cluster_of = np.empty(mixture.size, np.int64)
     cluster_of[mixture.groups] = cells.cluster
-    return _described(completed, metric, cloud, mixture, cluster_of, cells.cluster)
-
-
-def _described(
-    cells: Cells,
-    metric: Metric,
-    cloud: Cloud,
-    mixture: Mixture,
-    cluster_of: np.ndarray,
-    cell_clusters: np.ndarray,
-) -> Structure:
-    parts, (whiteners, log_peaks) = cells.pooled(mixture.groups, mixture.size), _factored(mixture)
-    log_volume = np.log(matrices.diagonal(metric.whitener)).sum() - np.log(cloud.weights.sum())
-    nothing = np.zeros((cells.size, 1, cells.mean.shape[1]))
-    means = pool(cloud.weights, cells.mean, nothing, mixture.owners, mixture.size, mixture.shares)[1]
-    density = Density.of(
-        cluster_of, log_peaks + log_volume, means, matrices.product(whiteners, metric.whitener)
-    )
-    return Structure(cloud, mixture, cluster_of, cell_clusters, parts, density)
+    return Structure(mixture, cluster_of, cells.cluster)
 
 
 def _factored(mixture: Mixture) -> tuple[np.ndarray, np.ndarray]:

@@ -36,6 +36,11 @@ class Cells(NamedTuple):
     observed: CellVectors  # the weight that had each feature
     trend: CellVectors  # the scatter of each feature with arrival
     scatter: Annotated[np.ndarray, Axes("cells", "rows", "d")]
+    # Where the coordinates above are those of a subspace, these are of the features. Else they have no width.
+    wide_mean: Annotated[np.ndarray, Axes("cells", "wide")]
+    wide_observed: Annotated[np.ndarray, Axes("cells", "wide")]
+    wide_scatter: Annotated[np.ndarray, Axes("cells", "one", "wide")]
+    counts: Annotated[np.ndarray, Axes("cells", "columns", "slots")]  # the weight that had each category
     cluster: Annotated[np.ndarray, Axes("cells", within="clusters")]
     component: Annotated[np.ndarray, Axes("cells", within="components")]
     # The share of the stream that counts as normal here.
@@ -54,6 +59,14 @@ class Cells(NamedTuple):
         return self.scatter.shape[1]
 
     @property
+    def is_wide(self) -> bool:
+        return self.wide_mean.shape[1] > 0
+
+    @property
+    def has_gaps(self) -> bool:
+        return bool((self.observed < (1 - 1e-9) * self.weight[:, None]).any())
+
+    @property
     def samples(self) -> np.ndarray:
         """How many equally weighted samples each is worth (Kish's effective count)."""
         return np.maximum(self.weight**2 / np.maximum(self.squares, np.finfo(float).tiny), 1.0)
@@ -65,8 +78,20 @@ class Cells(NamedTuple):
 
     @property
     def span(self) -> np.ndarray:
-        """The length of the stretch of the stream over which the samples came, were they evenly spread."""
-        return np.sqrt(12 * self.arrival_scatter / self.weight) + 1
+        return span_of(self.arrival_scatter, self.weight)
+
+    def in_features(self, count: int) -> Cells:
+        """With the moments of the stream's `count` numeric features in place of those of the coordinates."""
+        if self.is_wide:
+            trend = np.zeros(self.wide_mean.shape)
+            return self._replace(
+                mean=self.wide_mean, observed=self.wide_observed, scatter=self.wide_scatter, trend=trend
+            )
+        own = slice(self.mean.shape[1] - count, None)
+        scatter = self.scatter[:, :, own] if self.rows == 1 else self.scatter[:, own, own]
+        return self._replace(
+            mean=self.mean[:, own], observed=self.observed[:, own], scatter=scatter, trend=self.trend[:, own]
+        )
 
     def with_spares(self, capacity: int) -> Cells:
         """Copies, followed by empty cells."""
@@ -88,6 +113,9 @@ class Cells(NamedTuple):
         weight, arrival, arrival_scatter = pool(*times, groups, n_groups)
         delays = self.arrival[:, None] - arrival[groups]
         trend = self.trend + self.observed * delays * (self.mean - mean[groups])
+        wide = np.empty((n_groups, 0)), np.empty((n_groups, 0)), np.empty((n_groups, 1, 0))
+        if self.is_wide:
+            wide = pool(self.wide_observed, self.wide_mean, self.wide_scatter, groups, n_groups)
         heaviest, order = np.zeros(n_groups + 1, np.int64), self.weight.argsort(kind="stable")
         heaviest[groups[order]] = order
         return Cells(
@@ -100,6 +128,10 @@ class Cells(NamedTuple):
             observed=observed,
             trend=_sums(trend, groups, n_groups),
             scatter=scatter,
+            wide_observed=wide[0],
+            wide_mean=wide[1],
+            wide_scatter=wide[2],
+            counts=_sums(self.counts, groups, n_groups),
             cluster=self.cluster[heaviest[:-1]],
             component=self.component[heaviest[:-1]],
             mass=_sums(self.mass, groups, n_groups).astype(np.float32),
@@ -116,7 +148,8 @@ class Cells(NamedTuple):
 
     def decayed(self, kept: float) -> Cells:
         """With every sample's weight multiplied by `kept`."""
-        scaled = ("weight", "repeats", "arrival_scatter", "observed", "trend", "scatter")
+        scaled: tuple[str, ...] = ("weight", "repeats", "arrival_scatter", "observed", "trend", "scatter")
+        scaled += ("wide_observed", "wide_scatter", "counts")
         return self._replace(squares=self.squares * kept**2, **{n: getattr(self, n) * kept for n in scaled})
 
     def shortened(self, kept: np.ndarray, now: float) -> Cells:
@@ -131,14 +164,17 @@ class Cells(NamedTuple):
             observed=self.observed * column,
             trend=self.trend * column**2,
             scatter=self.scatter * column[:, None],
+            wide_observed=self.wide_observed * column,
+            wide_scatter=self.wide_scatter * column[:, None],
+            counts=self.counts * column[:, None],
         )
 
     def completed(self, sharpness: np.ndarray) -> Cells:
         """With estimates for what was missing, from the cells that are near in the features they share."""
+        if not self.has_gaps:
+            return self
         unseen = np.maximum(self.weight[:, None] - self.observed, 0.0)
         unseen[unseen < 1e-9 * self.weight[:, None]] = 0.0
-        if not unseen.any():
-            return self
         known = (self.observed > 0).astype(float)
         # A spike is near in every feature but its own, so noise lends only what no cluster has.
         lent = self.observed * (self.cluster != NONE)[:, None]
@@ -164,10 +200,18 @@ class Cells(NamedTuple):
         return self._replace(mean=mean, scatter=self.scatter + matrices.from_diagonal(added, self.rows))
 
 
+def span_of(arrival_scatter: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """The length of the stretch of the stream over which some samples came, were they evenly spread."""
+    return np.sqrt(12 * arrival_scatter / weight) + 1
+
+
 def _sums(values: np.ndarray, groups: np.ndarray, n_groups: int) -> np.ndarray:
     """Of the rows in each group, leaving out group -1."""
     width = math.prod(values.shape[1:])
+    if values.ndim == 1:
+        return np.bincount(groups + 1, values, n_groups + 1)[1:]
+    if not width:
+        return np.empty((n_groups, *values.shape[1:]))
     entries = ((groups[:, None] + 1) * width + np.arange(width)).ravel()
-    return np.bincount(entries, values.ravel(), (n_groups + 1) * width)[width:].reshape(
-        n_groups, *values.shape[1:]
-    )
+    sums = np.bincount(entries, values.ravel(), (n_groups + 1) * width)
+    return sums[width:].reshape(n_groups, *values.shape[1:])

@@ -29,3 +29,10 @@ def cheapest_groups(cells: Cells, metric: Metric, wanted: int) -> np.ndarray:
 def compress(cells: Cells, metric: Metric) -> Cells:
     groups = cheapest_groups(cells.completed(metric.sharpness), metric, int(KEPT_SHARE * cells.size))
     return cells.pooled(groups, groups.max() + 1)
+
+
+def compressed(cells: Cells, metric: Metric, capacity: int) -> Cells:
+    """Few enough to leave some of that capacity free."""
+    while cells.size > (1 + KEPT_SHARE) / 2 * capacity:
+        cells = compress(cells, metric)
+    return cells

@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from scipy.signal import lfilter
 
 from evostream import EvolvingGaussianClusterer, MultivariateGaussianAnomaly
 from evostream.adaptation.identity import succeed
-from tests.estimators.support import assert_moments, blobs, clusterer_on
+from tests.estimators.support import assert_moments, blobs, clusterer_on, same_partition, total_moments
 
 
 def around(centres, n, seed=0):
@@ -96,3 +97,71 @@ def test_spikes_stay_out_of_the_clusters(speed, missing):
         model.learn_many(batch)
         assert len(model.clusters) == 3
         assert max(cluster.covariance.diagonal().max() for cluster in model.clusters.values()) < 5
+
+
+def test_a_cluster_that_stops_is_dormant_and_returns_under_its_id():
+    detector = MultivariateGaussianAnomaly()
+    model = detector.clusterer
+    detector.learn_many(around([[0, 0], [20, 0]], 6000))
+    staying, leaving = model.predict_many([[0, 0], [20, 0]]).tolist()
+    before = model.clusters[leaving]
+    detector.learn_many(around([[0, 0]], 20_000, seed=1))
+    assert (list(model.clusters), list(model.dormant)) == ([staying], [leaving])
+    assert model.predict_one({0: 20, 1: 0}) == leaving and leaving in model.centers
+    assert model.clusters[leaving].weight == before.weight
+    answers = detector.process_many(around([[0, 0], [20, 0]], 1000, seed=2))
+    assert answers.anomaly.mean() < 0.01
+    assert [event[::3] for event in events_after(model, 6000)] == [("removal", ()), ("return", (leaving,))]
+    assert events_after(model, 6000)[1].sample < 26_100
+    assert (set(model.clusters), model.dormant) == ({staying, leaving}, {})
+
+
+def test_a_table_sorted_by_class_needs_no_setting():
+    rows, truth = blobs(18_000, d=6, k=6)
+    assert same_partition(clusterer_on(rows[truth.argsort()]).predict_many(rows), truth)
+
+
+def test_dormant_clusters_take_bounded_memory():
+    rng = np.random.default_rng(0)
+    places = 40 * np.column_stack(np.divmod(rng.permutation(25), 5))
+    model = clusterer_on(rng.normal(places.repeat(2500, axis=0)), max_cells=32)
+    assert 4 <= len(model.dormant) <= 8
+    assert np.allclose(model.clusters[model.predict_many(places[-1:])[0]].mean, places[-1], atol=0.5)
+
+
+def test_a_daily_cycle_is_no_drift():
+    hour = 2 * np.pi * np.arange(30 * 288) / 288
+    rows = np.column_stack(
+        [np.sin(hour), np.cos(hour), np.random.default_rng(0).normal(50 - 40 * np.cos(hour), 2)]
+    )
+    detector = MultivariateGaussianAnomaly()
+    assert detector.process_many(rows).anomaly[1000:].mean() < 0.003
+    assert total_moments(detector)[0] > 0.99 * len(rows)
+    assert not detector.is_anomaly({0: 0, 1: -1, 2: 90}) and detector.is_anomaly({0: 0, 1: -1, 2: 10})
+
+
+@pytest.mark.parametrize("hosts", [1, 3])
+@pytest.mark.parametrize("seed", range(3))
+def test_no_cluster_lies_where_no_row_has(seed, hosts):
+    rng = np.random.default_rng(seed)
+    loads = lfilter([0.1], [1, -0.995], rng.normal(size=(12_000 // hosts, hosts, 5)), axis=0)
+    rows, model = (
+        np.maximum(loads + rng.normal(0, 0.02, loads.shape), 0).reshape(-1, 5),
+        EvolvingGaussianClusterer(),
+    )
+    for batch in np.split(rows, 24):
+        model.learn_many(batch)
+        means = np.array([cluster.mean for cluster in model.clusters.values()])
+        assert (means > -0.02 * rows.max()).all() and (means <= rows.max(axis=0)).all()
+
+
+@pytest.mark.parametrize("value", [1e12, 3.4e38, -1e100])
+@pytest.mark.parametrize("d", [2, 4, 70])
+def test_one_wild_value_does_no_lasting_harm(d, value):
+    rows, truth = blobs(9000 if d < 10 else 2500, d, k=2)
+    rows[1000, 0] = value
+    detector = MultivariateGaussianAnomaly()
+    detector.learn_many(rows)
+    assert same_partition(detector.clusterer.predict_many(rows[1001:]), truth[1001:])
+    assert max(np.abs(cluster.mean).max() for cluster in detector.clusterer.clusters.values()) < 21
+    assert detector.is_anomaly(dict(enumerate(rows[0])) | {0: -12 if d < 10 else -200})

@@ -173,3 +173,15 @@ def test_a_cloned_pipeline_loses_its_link_and_says_so_once():
         warnings.simplefilter("always")
         taught(shared_pipeline().clone(), SAMPLES[:300])
     assert ["copy.deepcopy" in str(warning.message) for warning in caught] == [True]
+
+
+@pytest.mark.parametrize("d", [1, 3, 20])
+@pytest.mark.parametrize("threshold", [0.8, 0.95])
+def test_a_threshold_filter_can_start_from_a_new_detector(d, threshold):
+    detector = MultivariateGaussianAnomaly()
+    taught(
+        anomaly.ThresholdFilter(detector, threshold),
+        dicts(np.random.default_rng(d).normal(size=(600, d)), range(d)),
+    )
+    assert detector.clusterer.n_samples > 570
+    assert detector.score_one(dict.fromkeys(range(d), 1000)) > threshold

@@ -145,3 +145,18 @@ def test_a_mix_of_clocks_is_refused(arguments, first, second, message):
 def test_a_timedelta_needs_datetimes(t):
     with pytest.raises(ValueError, match="needs datetimes"):
         EvolvingGaussianClusterer(half_life=timedelta(1)).learn_one({"a": 1}, t=t)
+
+
+@pytest.mark.parametrize("at", [0, 1, 300])
+@pytest.mark.parametrize("way", ["one", "many"])
+def test_a_lone_stamp_far_in_the_future_is_warned_of_and_wipes_nothing(at, way):
+    true = 1.7e9 + np.arange(600.0)
+    t, model = np.where(np.arange(600) == at, 1000 * true, true), EvolvingGaussianClusterer(half_life=100)
+    with pytest.warns(UserWarning, match=f"{t[at]:.0f} lies far ahead") as warned:
+        if way == "many":
+            model.learn_many(X, t=t)
+        for x, stamp in zip(dicts(X, range(3)), t if way == "one" else (), strict=False):
+            model.learn_one(x, t=stamp)
+    true[at] = true[abs(at - 1)]
+    assert (len(warned), model.n_samples) == (1, 600)
+    assert_moments(model, X, decay(true, 100))

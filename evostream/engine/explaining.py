@@ -1,0 +1,54 @@
+"""Why a sample that a step has just measured got its score."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from evostream.detection import reasons
+from evostream.detection.record import MIXTURE, SINGLE
+from evostream.engine.state import State
+from evostream.gaussian import matrices
+from evostream.summary.categories import sketch_width
+
+
+class Explanation(NamedTuple):
+    """For each entry of a row, with NaN where there is nothing to say."""
+
+    share: np.ndarray  # of the squared distances that make the score
+    usual: np.ndarray  # the mean of what the sample was held against
+    deviation: np.ndarray
+
+
+def explained(state: State, row: np.ndarray, density: int) -> Explanation:
+    n_columns, is_seen = state.length("columns"), ~np.isnan(row)
+    parts, (usual, deviation) = np.zeros(len(row)), np.full((2, len(row)), np.nan)
+    if not len(state.density.fits) or not is_seen.any():
+        return Explanation(np.where(is_seen, reasons.as_shares(parts, is_seen), np.nan), usual, deviation)
+    if density == MIXTURE:
+        references = reasons.references(state.density.distances, state.trust)
+        own, sketched = (
+            reasons.mixture_parts(state.density, references, state.summary.point),
+            sketch_width(n_columns),
+        )
+        cells = state.summary.in_use()
+        is_peer = cells.component == max(references, key=references.__getitem__)
+        peers = (cells.select(is_peer) if is_peer.any() else cells).total()
+        parts[:n_columns] = own[:sketched].sum() * reasons.category_shares(
+            peers, state.vocabulary, row[:n_columns]
+        )
+        parts[n_columns:] = (
+            reasons.wide_parts(peers, state.subspace, row[n_columns:]) if peers.is_wide else own[sketched:]
+        )
+        peers = peers.in_features(state.n_features)
+        observed, mean, scatter = peers.observed[0], peers.mean[0], peers.scatter[0]
+    else:
+        parts[n_columns:] = reasons.whole_parts(state.whole, density == SINGLE)
+        observed, mean, scatter = state.whole.observed, state.whole.mean, state.whole.scatter
+    usual[n_columns:] = np.where(observed > 0, mean, np.nan)
+    deviation[n_columns:] = np.sqrt(
+        np.abs(matrices.diagonal(scatter)) / np.where(observed > 0, observed, np.nan)
+    )
+    shares = reasons.with_rarities(reasons.as_shares(parts, is_seen), state.rarities)
+    return Explanation(np.where(is_seen, shares, np.nan), usual, deviation)
