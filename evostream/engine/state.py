@@ -87,7 +87,7 @@ def axes_of(n_features: int, n_columns: int, form: str) -> dict[str, int]:
         "features": n_features,
         "feature_rows": n_features if form == FULL and d > 1 else min(d, 1),
         "columns": n_columns,
-        "slots": SLOTS,
+        "values": SLOTS,
         "row": n_columns + n_features,
         "wide": wide,
         "rank": rank,

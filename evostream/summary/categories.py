@@ -27,7 +27,7 @@ SKETCH_FLOOR = 0.5
 # A value is rare once it, and all that are rarer, have less than this share of the stream.
 RARE_SHARE = 0.005
 
-Slots = Annotated[np.ndarray, Axes("columns", "slots")]
+Slots = Annotated[np.ndarray, Axes("columns", "values")]
 
 
 class Vocabulary(NamedTuple):

@@ -40,7 +40,7 @@ class Cells(NamedTuple):
     wide_mean: Annotated[np.ndarray, Axes("cells", "wide")]
     wide_observed: Annotated[np.ndarray, Axes("cells", "wide")]
     wide_scatter: Annotated[np.ndarray, Axes("cells", "one", "wide")]
-    counts: Annotated[np.ndarray, Axes("cells", "columns", "slots")]  # the weight that had each category
+    counts: Annotated[np.ndarray, Axes("cells", "columns", "values")]  # the weight that had each category
     cluster: Annotated[np.ndarray, Axes("cells", within="clusters")]
     component: Annotated[np.ndarray, Axes("cells", within="components")]
     # The share of the stream that counts as normal here.

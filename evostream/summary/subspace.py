@@ -20,6 +20,8 @@ from evostream.summary.scales import Scales
 
 # Enough to tell a hundred topics apart, and few enough for a component's samples to fill its covariance.
 RANK = 32
+# So many are kept however weak, to tell samples apart by.
+LEAST_RANK = 4
 # Keeps squares and their sums finite, in deviations.
 FARTHEST_VALUE = 1e60
 
@@ -52,18 +54,18 @@ def principal(features: Cells, scales: Scales, within: np.ndarray) -> Subspace:
     vectors = np.vstack([offsets * np.sqrt(features.weight / lengths)[:, None], within * sharpness])
     count = min(RANK, len(vectors))
     variances, mixes = eigh(vectors @ vectors.T, subset_by_index=(len(vectors) - count, len(vectors) - 1))
-    is_real = variances > max(variances[-1] * 1e-10, np.finfo(float).tiny)
+    own = np.minimum(features.scatter[:, 0] @ sharpness**2 / features.weight, width)
+    total, n = features.weight.sum(), features.total().samples[0]
+    rest = max(features.weight @ (own + (offsets**2).sum(axis=1) / lengths) - variances.sum(), 0.0) / total
+    # A subspace fits the few samples that it was made from far better than it will the next.
+    rest = rest / (width - RANK) + RANK / (n + RANK) / 2
+    # Noise alone gives some direction this much (Marchenko and Pastur), and cells would gather along it.
+    by_chance = total * rest * (1 + math.sqrt(width / n)) ** 2
+    is_real = (variances > by_chance) | (np.arange(count) >= count - LEAST_RANK)
+    is_real &= variances > max(variances[-1] * 1e-10, np.finfo(float).tiny)
     basis = np.zeros((RANK, width))
     basis[: is_real.sum()] = (mixes[:, is_real] / np.sqrt(variances[is_real])).T[::-1] @ vectors
-    spreads = (
-        np.minimum(features.scatter[:, 0] @ sharpness**2 / features.weight, width)
-        + (offsets**2).sum(axis=1) / lengths
-    )
-    rest = max(features.weight @ spreads - variances.sum(), 0.0) / features.weight.sum() / (width - RANK)
-    # A subspace fits the few samples that it was made from far better than it will the next.
-    return Subspace(
-        scales.centre, 1 / scales.scale, basis, float(rest + RANK / (features.samples.sum() + RANK) / 2)
-    )
+    return Subspace(scales.centre, 1 / scales.scale, basis, float(rest))
 
 
 def within_vectors(cells: Cells, lift: np.ndarray) -> np.ndarray:

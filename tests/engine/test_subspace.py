@@ -55,7 +55,9 @@ def test_the_projection_and_the_density_against_numpy(seed, d):
     detector = MultivariateGaussianAnomaly(clusterer_on(rows, max_cells=48, n_clusters=1))
     state, x = state_of(detector), rows[:2].mean(axis=0)
     found, subspace = detector.log_density_one(dict(enumerate(x))), state.subspace
-    np.testing.assert_allclose(subspace.basis @ subspace.basis.T, np.eye(32), atol=1e-6)
+    np.testing.assert_allclose(
+        subspace.basis @ subspace.basis.T, np.diag(subspace.basis.any(axis=1)), atol=1e-6
+    )
     scaled = (x - subspace.origin) * subspace.sharpness
     point = subspace.basis @ scaled
     rest = ((scaled - point @ subspace.basis) ** 2).sum() / subspace.rest_variance

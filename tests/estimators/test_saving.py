@@ -70,7 +70,7 @@ def with_array(path, name, change):
 def test_the_file_is_json_and_plain_arrays(path):
     with np.load(path, allow_pickle=False) as archive:
         header = json.loads(archive["model.json"])
-        assert {archive[name].dtype.kind for name in archive if name != "model.json"} == {"f", "i"}
+        assert {archive[name].dtype.kind for name in archive if name != "model.json"} == {"b", "f", "i"}
         assert archive["cell_weight"].sum() == header["numbers"]["n_samples"] == len(X)
     assert (header["format"], header["version"]) == ("evostream", 2)
 
