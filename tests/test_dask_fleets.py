@@ -80,6 +80,15 @@ def test_monitors_give_the_same_incidents(client):
     assert [change[1:] for change in found.changes] == [change[1:] for change in expected.changes] != []
 
 
+def test_a_workers_warning_reaches_the_caller(client):
+    t = np.insert(np.arange(50.0), 40, 1e9)
+    with (
+        spread(PerKey(detector(half_life=100), by="host"), client) as fleet,
+        pytest.warns(UserWarning, match="stamp"),
+    ):
+        fleet.learn_many(stream(51)[0], t=t, keys=["x"] * 51)
+
+
 def test_a_batch_that_fails_teaches_no_key(client, monkeypatch):
     fleet, alone = (PerKey(detector(), by="host") for _ in range(2))
 

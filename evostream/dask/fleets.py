@@ -8,6 +8,7 @@ doing those batches again gives the same models.
 from __future__ import annotations
 
 import pickle
+import warnings
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -67,6 +68,7 @@ class Outcome(NamedTuple):
     replies: list[Reply]
     n_samples: int  # how many the round taught
     models: dict[Hashable, Any]
+    warnings: list[Any]  # for the client to raise, where the user sees them
 
 
 class Station:
@@ -89,14 +91,16 @@ def _work(station: Station, turn: int, packed: bytes) -> bytes | None:
     shelf = Shelf(order.blank, station.models)
     shelf.drop(order.stale)
     shelf.models.update(order.models)
-    for earlier in order.replayed:
-        shelf.run(pickle.loads(earlier))
-    before = shelf.n_samples
-    replies = [] if order.round is None else shelf.run(pickle.loads(order.round))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for earlier in order.replayed:
+            shelf.run(pickle.loads(earlier))
+        caught.clear()
+        before = shelf.n_samples
+        replies = [] if order.round is None else shelf.run(pickle.loads(order.round))
     station.turn = turn + 1
-    return pickle.dumps(
-        Outcome(replies, shelf.n_samples - before, {key: shelf.model(key) for key in order.wanted})
-    )
+    wanted = {key: shelf.model(key) for key in order.wanted}
+    return pickle.dumps(Outcome(replies, shelf.n_samples - before, wanted, [one.message for one in caught]))
 
 
 class Shard:
@@ -156,6 +160,9 @@ class SpreadShelf(Shelf):
         for shard, part in parts.items():
             self._note(shard, part, packed[shard])
             self.n_samples += outcomes[shard].n_samples
+        for outcome in outcomes.values():
+            for warning in outcome.warnings:
+                warnings.warn(warning, stacklevel=4)
         replies = {
             id(visit): reply
             for shard, part in parts.items()

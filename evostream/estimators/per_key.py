@@ -18,7 +18,14 @@ from evostream.estimators import arguments, clock, fleet_file, model_file
 from evostream.estimators.features import Sample
 from evostream.estimators.model_file import Contents
 from evostream.estimators.per_key_roster import Roster, Stay
-from evostream.estimators.per_key_rows import KeyedRows, key_names, part_sample, plain_key, read_rows
+from evostream.estimators.per_key_rows import (
+    KeyedRows,
+    categorical_of,
+    key_names,
+    part_sample,
+    plain_key,
+    read_rows,
+)
 from evostream.estimators.per_key_shelf import Reply, Round, Shelf, Visit, counted
 from evostream.estimators.tables import Columns
 
@@ -77,6 +84,10 @@ class PerKey(base.Estimator):
         self._by = key_names(by)
         if counted(model).time_key in self._by:
             raise ValueError(f"{counted(model).time_key!r} cannot be both the time_key and in by.")
+        if both := [name for name in categorical_of(model) if name in self._by]:
+            raise ValueError(
+                f"{both[0]!r} cannot be both categorical and in by: a key's model never sees it."
+            )
         if counted(model).n_samples:
             warnings.warn(
                 "Each key starts blank: PerKey takes only the arguments of a model that has learned. "

@@ -14,6 +14,7 @@ from evostream.estimators import clock
 from evostream.estimators.clusterer import EvolvingGaussianClusterer
 from evostream.estimators.detector import MultivariateGaussianAnomaly
 from evostream.estimators.features import Sample
+from evostream.estimators.learner import Reasons
 from evostream.estimators.monitor import Monitor
 from evostream.estimators.monitor_answers import Band, Incident, Verdict, Verdicts
 from evostream.estimators.per_key import LEARNS, PASSES, READS, PerKey
@@ -149,6 +150,10 @@ class PerKeyDetector(_Shareable, base.AnomalyDetector):
         """Each feature's share of the sample's anomaly, the largest first."""
         return self._ask("explain_one", x, t)
 
+    def usual_one(self, x: Sample, t: Any = None) -> dict[Hashable, tuple[float, float]]:
+        """Each numeric feature's mean and deviation in what its key's model holds the sample against."""
+        return self._ask("usual_one", x, t)
+
     def learn_many(self, X: Any, w: Any = None, t: Any = None, *, keys: Any = None) -> None:
         """`learn_one` for each row. If any row is refused, no key learns."""
         rows = self._read(X, keys, w, t)
@@ -170,7 +175,7 @@ class PerKeyDetector(_Shareable, base.AnomalyDetector):
 
     def explain_many(
         self, X: Any, w: Any = None, t: Any = None, *, keys: Any = None, learn: bool = True
-    ) -> tuple[Processed, dict[int, dict[Hashable, float]]]:
+    ) -> tuple[Processed, dict[int, Reasons]]:
         """`process_many`, and for each row with an alarm what `explain_one` said before it was learned."""
         rows = self._read(X, keys, w if learn else 0.0, t)
         replies = self._run("explain_many", rows, LEARNS if learn and self.model.learn else READS)

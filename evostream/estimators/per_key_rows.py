@@ -22,6 +22,10 @@ def key_names(by: Any) -> Names:
     return names
 
 
+def categorical_of(model: Any) -> Names:
+    return tuple(model.clusterer.categorical or ())
+
+
 def plain_key(value: Any) -> Hashable:
     """A key as Python's own types, whichever library held it. None if it, or any part of it, is missing."""
     if type(value) in (str, int):
@@ -81,7 +85,8 @@ def read_rows(X: Any, keys: Any, w: Any, t: Any, by: Names, known: Names, model:
     if isinstance(frame, nw.DataFrame):
         rest, found, stamps = _part_frame(frame, by, model.time_key)
     else:
-        known += tuple(name for name in getattr(model, "categorical", None) or () if name not in known)
+        if known:
+            known += tuple(name for name in categorical_of(model) if name not in known)
         frame, table = None, _named(X, known if keys is not None else (), model.time_key)
         rest, found, stamps = _part_columns(table, by, model.time_key)
     has_keys = len(found) == len(by)

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 import numpy as np
 import pytest
 
-from evostream import ModelFileError, PerKey, load, read_notes
+from evostream import Columns, ModelFileError, PerKey, load, read_notes
 from evostream.estimators import fleet_file, model_file
 from tests.estimators.test_per_key import all_known, clusterer, fleet_on, retiring_quietly, stream  # noqa: F401
 
@@ -103,8 +103,8 @@ def test_a_checkpoint_that_is_cut_short_leaves_the_one_before(fleet, path, tmp_p
         return row(key, member)
 
     old = path.read_bytes()
-    X, keys = stream(300, seed=1)
-    fleet.learn_many(X, keys=keys)
+    keys = stream(300)[1]
+    fleet.learn_many(Columns(range(20), np.random.default_rng(0).normal(size=(300, 20))), keys=keys)
     with monkeypatch.context() as patch:
         patch.setattr(sqlite3, "connect", with_no_cache)
         patch.setattr(fleet_file, "_row", copying)

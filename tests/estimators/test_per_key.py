@@ -127,6 +127,30 @@ def test_frames_hold_keys_and_stamps_in_columns(library):
     assert labels.to_numpy()[rows].tolist() == lone.predict_many(X[rows]).tolist()
 
 
+def test_categories_reach_each_keys_model_as_they_are(tmp_path):
+    (X, keys), model = stream(60, "xy"), detector(categorical=["service"])
+    frame = pd.DataFrame({"service": ["web", "mail", None, 7] * 15, "host": keys, "a": X[:, 0]})
+    fleet, lone = PerKey(model, by="host"), model.clone()
+    scores = fleet.process_many(frame).score[frame.host == "x"]
+    assert scores.equals(lone.process_many(frame[frame.host == "x"].drop(columns="host")).score)
+    fleet.save(tmp_path / "m")
+    fleet, row = load(tmp_path / "m"), [[1.0, "mail"]]
+    assert (fleet.features, knowledge(fleet["x"])) == (lone.clusterer.features, knowledge(lone))
+    assert fleet.process_many(row, keys=["x"]).score == lone.process_many(row).score
+    assert fleet.usual_one({"host": "x", "a": 1}) == lone.usual_one({"a": 1}) != {}
+    with pytest.raises(TypeError, match="category"):
+        fleet.learn_many(Columns(["service"], [["web"], [np.inf]]), keys=["x", "y"])
+    assert knowledge(fleet["x"]) == knowledge(lone)
+
+
+@pytest.mark.parametrize("model", [clusterer, detector, Monitor])
+def test_every_method_for_samples_and_tables_is_passed_on(model):
+    def methods(of):
+        return {name for name in dir(of) if name.endswith(("_one", "_many")) and name[0] != "_"}
+
+    assert methods(PerKey(model(), by="host")) == methods(model())
+
+
 def test_an_array_may_hold_the_key_and_numbers_of_any_type_are_one_key():
     fleet = PerKey(clusterer(), by=0)
     fleet.learn_many(np.array([[7, 1.5], [8, 2.5], [7, 3.5]]))
@@ -344,6 +368,7 @@ def test_river_takes_it_for_the_wrapped_kind():
         (EvolvingGaussianClusterer, {"by": "host"}, "call it"),
         (clusterer(), {"by": []}, "by must be"),
         (clusterer(), {"by": "host", "max_keys": 0}, "max_keys"),
+        (detector(categorical=["host"]), {"by": "host"}, "categorical"),
         (clusterer(time_key="at"), {"by": "at"}, "time_key"),
     ],
 )
