@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from evostream.files.columns import NAMED_LIKE_A_TIME
 from evostream.files.errors import listed, quoted
 from evostream.files.fields import as_option
 from evostream.files.options import TableOptions
@@ -63,11 +64,16 @@ class Commentary:
     """Follows a run through `add`, with notes to `tell` and what may be a mistake to `warn`."""
 
     def __init__(
-        self, tell: Callable[[str], None], warn: Callable[[str], None], options: TableOptions
+        self,
+        tell: Callable[[str], None],
+        warn: Callable[[str], None],
+        options: TableOptions,
+        wants_time: bool = False,
     ) -> None:
         self.tally = Tally()
         self.warn = warn
         self._tell = tell
+        self._lacks_time = wants_time and options.time is None
         self._reader: SampleReader | None = None
         self._opening: list[np.ndarray] | None = [] if options.features is None else None
         self._opening_features: tuple[Hashable, ...] = ()
@@ -136,6 +142,11 @@ class Commentary:
         self._reader = reader
         if left_out := {name: why for name, why in reader.columns.left_out.items() if name not in told}:
             self._tell(f"Leaving out {_with_reasons(left_out)}.")
+        times = [name for name, why in left_out.items() if why == NAMED_LIKE_A_TIME]
+        if self._lacks_time and times:
+            self.warn(
+                f"Without time stamps no cycle is known. To use them, give --time {as_option(times[:1])}."
+            )
         if advice := reader.columns.unit_advice:
             self.warn(advice)
         if absent := reader.columns.absent:

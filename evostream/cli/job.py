@@ -67,7 +67,7 @@ class Job:
         self._reading = reading
         self._page = page
         self._signals = signals
-        self._commentary = Commentary(self._tell, warn, reading)
+        self._commentary = Commentary(self._tell, warn, reading, wants_time=options.command == "watch")
         self._notes: dict[str, Any] = {}
         if (path := options.model) is not None and (path.exists() or options.freeze):
             self.answerer = make_answerer(open_model(path))

@@ -15,10 +15,11 @@ from evostream.files.table import TableStream
 from evostream.files.units import split_unit
 from evostream.limits import MAX_FEATURES
 
+NAMED_LIKE_A_TIME = "named like a time"
 # Numbers under these names do not measure anything. "response_time" and "t" might, so they are not here.
 NOT_MEASUREMENTS = {
     "named like an id": re.compile(r"(.*_)?(id|uuid)|id_.*|index|idx|row|seq|unnamed_\d+|index_level_\d+"),
-    "named like a time": re.compile(r"(.*_)?(timestamp|datetime|date|ts)|time|epoch|unix_?time|.*ed_at"),
+    NAMED_LIKE_A_TIME: re.compile(r"(.*_)?(timestamp|datetime|date|ts)|time|epoch|unix_?time|.*ed_at"),
     "named like a label": re.compile(r"label|class"),
 }
 # Under such a name, 0 and 1 are labels. Other numbers may be measured, as a temperature anomaly is.

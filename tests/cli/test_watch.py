@@ -100,6 +100,13 @@ def test_dates_with_a_zone_are_given_in_utc(evostream, zone, start):
     assert start in [one["start"] for one in events(evostream(*WATCH, "--json").out)]
 
 
+def test_with_no_time_incidents_go_by_samples_and_a_likely_column_is_named(evostream):
+    Path("in.csv").write_text("Time,cpu,disk\n" + "".join(LINES))
+    out, err = evostream("watch", "in.csv")
+    assert "sample 1200  open" in out
+    assert "give --time Time." in err
+
+
 def test_settings_reach_the_monitor_and_freeze_saves_nothing(evostream):
     flags = "--model", "m.evo", "--sensitivity", 2, "--season", "1d,1w"
     evostream(*WATCH, *flags)
