@@ -68,6 +68,7 @@ Strict = Annotated[bool, Option("--strict", help="Stop at the first bad row.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print only warnings and errors.")]
 Features = Annotated[list[str] | None, _column("A,B", "The features. Default: the numeric columns.")]
 Ignore = Annotated[list[str] | None, _column("A,B", "Columns that are not features.")]
+Categorical = Annotated[list[str] | None, _column("A,B", "Features that are text or codes.")]
 By = Annotated[list[str] | None, _column("A,B", "Give each value of these columns a model of its own.")]
 MaxKeys = Annotated[int | None, _setting("N", "With --by: past this many, the longest idle is retired.")]
 Time = Annotated[str | None, _column("COLUMN", "Time stamps: numbers or ISO 8601.")]
@@ -109,6 +110,7 @@ def run(
     quiet: Quiet = False,
     features: Features = None,
     ignore: Ignore = None,
+    categorical: Categorical = None,
     by: By = None,
     time: Time = None,
     time_format: TimeFormat = None,
@@ -166,6 +168,7 @@ def watch(
     quiet: Quiet = False,
     features: Features = None,
     ignore: Ignore = None,
+    categorical: Categorical = None,
     by: By = None,
     time: Time = None,
     time_format: TimeFormat = None,

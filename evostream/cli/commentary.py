@@ -35,6 +35,7 @@ class Tally:
     alarms: int = 0
     features: dict[Hashable, None] = field(default_factory=dict)  # as an ordered set
     reasons: dict[str, str] = field(default_factory=dict)  # why a column was last left out
+    categorical: list[str] = field(default_factory=list)
 
     @property
     def left_out(self) -> dict[str, str]:
@@ -53,6 +54,7 @@ class Tally:
         counts = {"bad rows": self.bad_rows, "rows with no values": self.rows - self.samples - self.bad_rows}
         facts = {
             "features": listed(self.features),
+            "categorical": listed(self.categorical),
             "left out": _with_reasons(self.left_out),
             "samples": f"{self.samples:,}",
         }
@@ -70,7 +72,7 @@ class Commentary:
         options: TableOptions,
         wants_time: bool = False,
     ) -> None:
-        self.tally = Tally()
+        self.tally = Tally(categorical=options.categorical or [])
         self.warn = warn
         self._tell = tell
         self._lacks_time = wants_time and options.time is None

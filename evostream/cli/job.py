@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +20,8 @@ from evostream.cli.row_loop import RowLoop
 from evostream.cli.scoring import Scorer
 from evostream.cli.signals import Stopped, StopSignals
 from evostream.cli.stopwatch import watching_compiles
-from evostream.files.errors import InputError
+from evostream.files.errors import InputError, UsageError
+from evostream.files.fields import as_option
 from evostream.files.options import TableOptions
 
 if TYPE_CHECKING:
@@ -67,15 +68,16 @@ class Job:
         self._reading = reading
         self._page = page
         self._signals = signals
-        self._commentary = Commentary(self._tell, warn, reading, wants_time=options.command == "watch")
         self._notes: dict[str, Any] = {}
         if (path := options.model) is not None and (path.exists() or options.freeze):
             self.answerer = make_answerer(open_model(path))
             self._notes = open_notes(path)
+            self._reading = _with_categories(reading, self.answerer.categorical, path)
             verb = "Answering" if options.freeze else "Going on"
             self._tell(f"{verb} from {path}, which holds {self.answerer.n_samples:,} samples.")
         else:
             self.answerer = make_answerer(None)
+        self._commentary = Commentary(self._tell, warn, self._reading, wants_time=options.command == "watch")
 
     def run_in_order(self, routes: Sequence[Route]) -> None:
         options = self._options
@@ -197,3 +199,14 @@ class Job:
     def _tell(self, note: str) -> None:
         if not self._options.quiet:
             tell(note)
+
+
+def _with_categories(reading: TableOptions, saved: Sequence[Hashable], path: Path) -> TableOptions:
+    """A saved model names its own categorical columns, which the options may repeat but not change."""
+    names = list(map(str, saved))
+    if reading.categorical and set(map(str.casefold, reading.categorical)) != set(map(str.casefold, names)):
+        made_with = f"--categorical {as_option(names)}" if names else "no --categorical"
+        raise UsageError(
+            f"{path} was made with {made_with}. Leave the option out, or start a new model file."
+        )
+    return reading.model_copy(update={"categorical": names or None})

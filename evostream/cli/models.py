@@ -7,7 +7,7 @@ without the second that they take to import.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 import evostream
+from evostream.cli.fleets import template_of
 from evostream.files.config import Config, setting_text
 from evostream.files.errors import InputError, UsageError
 from evostream.files.samples import Samples
@@ -84,13 +85,16 @@ class Batch(NamedTuple):
     stamps: np.ndarray | None
 
 
-def batch_of(samples: Samples, absent_is_zero: bool = False) -> Batch:
+def batch_of(samples: Samples, categorical: Sequence[Hashable] | None, absent_is_zero: bool = False) -> Batch:
+    """`categorical` are the model's names for the samples' categories."""
     usable = samples.usable
     values = samples.values[usable]
     if absent_is_zero:
         values[np.isnan(values)] = 0.0
+    if categorical:
+        values = np.hstack([values.astype(object), samples.categories[usable]])
     weights, stamps = (None if part is None else part[usable] for part in (samples.weights, samples.stamps))
-    return Batch(evostream.Columns(samples.features, values), weights, stamps)
+    return Batch(evostream.Columns((*samples.features, *(categorical or ())), values), weights, stamps)
 
 
 @contextmanager
@@ -124,7 +128,15 @@ class Answerer(ABC):
 
     @property
     def features(self) -> tuple[Hashable, ...]:
-        return tuple(self._counting.features)
+        """The numeric ones."""
+        categorical = self.categorical
+        return tuple(feature for feature in self._counting.features if feature not in categorical)
+
+    @property
+    def categorical(self) -> list[Hashable]:
+        settings = template_of(self.model)
+        is_detector = isinstance(settings, evostream.MultivariateGaussianAnomaly)
+        return list((settings.clusterer if is_detector else settings).categorical or ())
 
     @property
     def n_samples(self) -> int:

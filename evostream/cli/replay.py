@@ -68,7 +68,7 @@ def replay(config: Path, as_json: bool, strict: bool, report: Path | None) -> No
     if as_json:
         summary = {
             "data": table.name,
-            "features": list(tally.features),
+            "features": [*tally.features, *tally.categorical],
             "left_out": tally.left_out,
             "samples": tally.samples,
             "bad_rows": tally.bad_rows,

@@ -33,7 +33,9 @@ def new_detector(config: Config) -> Any:
     if isinstance(config.clusterer.half_life, timedelta) and config.data.time is None:
         raise UsageError("A half-life with a unit needs a time column. Name one with --time.")
     with blaming_config(config):
-        clusterer = evostream.EvolvingGaussianClusterer(**config.clusterer.given)
+        clusterer = evostream.EvolvingGaussianClusterer(
+            categorical=config.data.categorical, **config.clusterer.given
+        )
         detector = evostream.MultivariateGaussianAnomaly(clusterer=clusterer, **config.detector.given)
         return for_each_key(detector, config.data)
 
@@ -63,7 +65,9 @@ def resumed_detector(saved: Any, path: Path, config: Config, learns: bool) -> An
 
 
 def detector_batch(samples: Samples, detector: MultivariateGaussianAnomaly, learns: bool = True) -> Batch:
-    batch = batch_of(samples, absent_is_zero=detector.clusterer.absent == "zero")
+    batch = batch_of(
+        samples, detector.clusterer.categorical, absent_is_zero=detector.clusterer.absent == "zero"
+    )
     is_dated = batch.stamps is not None and batch.stamps.dtype == STAMP
     if isinstance(detector.clusterer.half_life, timedelta) and learns and not is_dated:
         raise UsageError(

@@ -36,7 +36,9 @@ def new_monitor(config: Config) -> Any:
     if config.data.weight is not None:
         raise UsageError(f"{config.path}: a monitor takes no weights. Move that column to ignore.")
     with blaming_config(config):
-        return for_each_key(evostream.Monitor(**config.monitor.given), config.data)
+        return for_each_key(
+            evostream.Monitor(categorical=config.data.categorical, **config.monitor.given), config.data
+        )
 
 
 def resumed_monitor(saved: Any, path: Path, config: Config) -> Any:
@@ -86,7 +88,7 @@ class Watcher(Answerer):
         answers: dict[str, np.ndarray] = dict(self.blank)
         news, expected = [], None
         if samples.usable.any():
-            batch = batch_of(samples)
+            batch = batch_of(samples, self.categorical)
             with blaming_settings(self.n_samples):
                 result = self._monitor.process_many(
                     batch.columns, t=batch.stamps, learn=self._learns, **self._keys.argument(samples)
@@ -120,7 +122,7 @@ class Watcher(Answerer):
 
     def _bands(self, samples: Samples, expected: Any) -> Added:
         """A table's columns are fixed at its first row, so those that may become features get bands too."""
-        places = {feature: place for place, feature in enumerate(self.features)} if expected else {}
+        places = {feature: place for place, feature in enumerate(self._monitor.features)} if expected else {}
         unknown = np.full(samples.usable.sum(), np.nan)
         return {
             f"{feature}_{part}": getattr(expected, part)[:, places[feature]] if feature in places else unknown

@@ -77,6 +77,7 @@ class ColumnChoice:
         self.features: dict[Hashable, int] = {}  # the model's name for it -> column
         self.roles: dict[str, int] = {}  # option -> column
         self.keys: dict[str, int] = {}  # each name in --by -> column
+        self.categories: dict[str, int] = {}  # the same for --categorical
         self.chosen: list[int] = []  # the features that an option or the model names
         self.with_units: list[int] = []  # left out for that reason
         self.undecided: list[int] = []
@@ -91,7 +92,10 @@ class ColumnChoice:
 
         roles = options.model_dump(include={"time", "weight", "cluster_label", "anomaly_label"})
         self._wanted = [(option, name) for option, name in roles.items() if name is not None]
-        self._wanted += [("features", name) for name in options.features or ()]
+        categorical = {tidy_name(name).casefold() for name in options.categorical or ()}
+        numeric = (name for name in options.features or () if tidy_name(name).casefold() not in categorical)
+        self._wanted += [("features", name) for name in numeric]
+        self._wanted += [("categorical", name) for name in options.categorical or ()]
         self._wanted += [("by", name) for name in options.by or ()]
         self._wanted += [("ignore", name) for name in options.ignore]
         if table.names is not None:
@@ -132,7 +136,7 @@ class ColumnChoice:
         """In a long export from InfluxDB, the columns that name a series and that no option names."""
         if not (influx.is_export(self.names) and "_value" in self.names):
             return []
-        used = {*self.chosen, *self.roles.values(), *self.keys.values()}
+        used = {*self.chosen, *self.roles.values(), *self.keys.values(), *self.categories.values()}
         others = (*influx.BOOKKEEPING, "_time", "_value")
         return [
             column
@@ -163,6 +167,8 @@ class ColumnChoice:
         is_influx = influx.is_export(names)
         for column in range(first, len(names)):
             option = named.get(column)
+            if option == "categorical":
+                continue
             if option == "by":
                 self._reasons[column] = "the key"
             elif option not in (None, "features", "ignore"):
@@ -219,13 +225,16 @@ class ColumnChoice:
         return earlier
 
     def require_features(self) -> None:
-        if self.features:
+        if self.features or self.categories:
             return
         reasons = listed(f"{name} ({reason})" for name, reason in self.left_out.items())
         model = f" The model's features are {listed(self._known)}." if self._known else ""
         raise InputError(
             f"{self._table.name} has no numeric column to use. Left out: {reasons or 'none'}.{model} "
-            + (self.unit_advice or "Name the columns with --features, or check --delimiter and --decimal.")
+            + (
+                self.unit_advice
+                or "Name the columns with --features or --categorical, or check --delimiter and --decimal."
+            )
         )
 
     def _match(self, first: int) -> tuple[dict[int, str], dict[int, Hashable]]:
@@ -242,8 +251,8 @@ class ColumnChoice:
             column = find(name)
             if column is not None and named.setdefault(column, option) != option:
                 raise UsageError(f"Column {name!r} is named by both {named[column]} and {option}. Keep one.")
-            if column is not None and option == "by":
-                self.keys[name] = column
+            if column is not None and option in ("by", "categorical"):
+                (self.keys if option == "by" else self.categories)[name] = column
         self._wanted = [(option, name) for option, name in self._wanted if find(name) is None]
         known = {column: self._known[name] for name in self.absent if (column := find(name)) is not None}
         return named, known

@@ -38,6 +38,7 @@ class TableOptions(Section):
 
     features: list[str] | None = None
     ignore: list[str] = []
+    categorical: list[str] | None = None
     by: list[str] | None = None
     time: str | None = None
     time_format: str | None = None
@@ -75,12 +76,17 @@ class TableOptions(Section):
             raise ValueError(f"give one separating character, such as ';', or 'tab', not {delimiter!r}")
         return delimiter
 
-    @field_validator("features", "names", "by")
+    @field_validator("features", "names", "categorical", "by")
     @classmethod
     def _is_not_empty(cls, names: list[str] | None) -> list[str] | None:
         if names == []:
             raise ValueError("name at least one column")
         return names
+
+    @field_validator("categorical", "by")
+    @classmethod
+    def _has_each_once(cls, names: list[str] | None) -> list[str] | None:
+        return names and list(dict.fromkeys(names))
 
     @model_validator(mode="after")
     def _time_format_has_a_column(self) -> Self:

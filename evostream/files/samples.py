@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -31,6 +32,7 @@ from evostream.limits import HEAVIEST_WEIGHT, LIGHTEST_WEIGHT, MAX_MAGNITUDE
 
 # How a spreadsheet's last row starts when it sums the others.
 TOTALS = ("total", "totals", "subtotal", "grand total", "sum")
+_CODE = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
 class Fault(NamedTuple):
@@ -47,6 +49,7 @@ class Samples:
     features: tuple[Hashable, ...]
     pending: tuple[str, ...]  # the columns that may well become features later
     values: np.ndarray  # (rows, features), NaN where missing
+    categories: np.ndarray  # (rows, categorical columns), None where missing
     keys: np.ndarray | None  # texts, or tuples of them where several columns make the key
     weights: np.ndarray | None
     stamps: np.ndarray | None
@@ -147,7 +150,8 @@ class SampleReader:
 
     def _whole_row_faults(self, rows: Rows) -> dict[int, Fault]:
         faults = {row: Fault(rows.faults[rows.lines[row]]) for row in rows.faulty()}
-        if self.table.delimiter and self._options.features is None:
+        starts_with_name = 0 in (*self.columns.keys.values(), *self.columns.categories.values())
+        if self.table.delimiter and self._options.features is None and not starts_with_name:
             openings = pc.ascii_lower(pc.utf8_trim(rows.select([0]), " :"))
             for row in pc.indices_nonzero(pc.is_in(openings, pa.array(TOTALS))).to_pylist():
                 faults[row] = Fault("this looks like a row of totals. To use it as data, give --features.")
@@ -216,7 +220,8 @@ class SampleReader:
         weights, stamps = self._weights(tidy, faults), self._stamps(tidy, faults)
         keys = self._keys(rows, faults)
         cluster_labels, anomaly_labels = self._labels(tidy, faults)
-        usable = ~np.isnan(values).all(axis=1)
+        categories = self._categories(rows)
+        usable = ~np.isnan(values).all(axis=1) | (categories != None).any(axis=1)  # noqa: E711
         usable[list(faults)] = False
         return Samples(
             rows=rows,
@@ -224,6 +229,7 @@ class SampleReader:
             features=tuple(self.columns.features),
             pending=self.columns.pending,
             values=values,
+            categories=categories,
             keys=keys,
             weights=weights,
             stamps=stamps,
@@ -263,25 +269,27 @@ class SampleReader:
             return np.full(len(rows), np.nan)
         return self._numbers(rows, [self.columns.roles[role]], faults)[:, 0]
 
+    def _texts(self, rows: Rows, column: int | None) -> np.ndarray:
+        """Trimmed cells, of which only the empty are missing: a region may well be called NA."""
+        cells = pa.nulls(len(rows), pa.string()) if column is None else rows.select([column])
+        return np.asarray(pc.utf8_trim_whitespace(cells).fill_null("").to_numpy(zero_copy_only=False))
+
     def _keys(self, rows: Rows, faults: dict[int, Fault]) -> np.ndarray | None:
-        """From the cells as they came, because a region may well be called NA."""
         if self._options.by is None:
             return None
-        parts = []
-        for name in self._options.by:
-            cells = (
-                rows.select([self.columns.keys[name]])
-                if name in self.columns.keys
-                else pa.nulls(len(rows), pa.string())
-            )
-            parts.append(pc.utf8_trim_whitespace(cells).fill_null("").to_numpy(zero_copy_only=False))
-        is_missing = np.all([part == "" for part in parts], axis=0)
-        _mark_bad(
-            is_missing,
-            f"the key in {listed(map(repr, self._options.by))} is missing. Every row needs one.",
-            faults,
-        )
+        parts = [self._texts(rows, self.columns.keys.get(name)) for name in self._options.by]
+        message = f"the key in {listed(map(repr, self._options.by))} is missing. Every row needs one."
+        _mark_bad(np.all([part == "" for part in parts], axis=0), message, faults)
         return parts[0] if len(parts) == 1 else np.fromiter(zip(*parts, strict=True), object, len(rows))
+
+    def _categories(self, rows: Rows) -> np.ndarray:
+        names = self._options.categorical or ()
+        categories = np.empty((len(rows), len(names)), object)
+        for place, name in enumerate(names):
+            categories[:, place] = list(
+                map(_as_category, self._texts(rows, self.columns.categories.get(name)))
+            )
+        return categories
 
     def _weights(self, rows: Rows, faults: dict[int, Fault]) -> np.ndarray | None:
         if self._options.weight is None:
@@ -338,6 +346,11 @@ class SampleReader:
         if pattern := self._options.time_format:
             return f"{cell} does not fit {pattern!r}. Fix it, or check --time-format."
         return f"{cell} is not an ISO 8601 time. Give its form with --time-format, such as '%d/%m/%Y %H:%M'."
+
+
+def _as_category(text: str) -> str | int | None:
+    """A code is a number, as it is for a model that got it in Python. 007 stays text."""
+    return int(text) if _CODE.fullmatch(text) else text or None
 
 
 def _mark_bad(is_bad: np.ndarray, message: str, faults: dict[int, Fault]) -> None:

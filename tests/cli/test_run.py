@@ -229,6 +229,28 @@ def test_explain_gives_each_alarms_reasons_from_before_it_was_learned(evostream,
     assert written.reasons[1000] == "'" * (name == "out.csv") + f"=y, in {share:.0%}"
 
 
+def test_categories_reach_the_model_as_they_would_from_python(evostream):
+    zones = np.array([["Total", "NA", 404, "007", None][row % 5] for row in range(120)], object)
+    rows = [f"{zone or ''},{x},{y}\n" for zone, (x, y) in zip(zones, VALUES.tolist(), strict=True)]
+    Path("a.csv").write_text("Zone,x,y\n" + "".join(rows[:70]))
+    Path("b.csv").write_text("Zone,x,y\n" + "".join(rows[70:]))
+    first = evostream("run", "a.csv", "--categorical", "zone", "--model", "m.evo")
+    second = evostream("run", "b.csv", "--model", "m.evo")
+    detector = MultivariateGaussianAnomaly(EvolvingGaussianClusterer(categorical=["zone"]))
+    expected = detector.process_many(Columns(("x", "y", "zone"), np.column_stack([VALUES, zones])))
+    assert answers(first.out) + answers(second.out) == as_rows(expected)
+    assert (facts(second.err)["categorical"], "left out" in second.err) == ("zone", False)
+    err = evostream("run", "b.csv", "--model", "m.evo", "--categorical", "x", status=2).err
+    assert "made with --categorical zone" in err
+
+
+@pytest.mark.parametrize("flags", ["", "--features plan", "--by host"])
+def test_a_table_of_categories_alone_names_an_unseen_one(evostream, flags):
+    Path("in.csv").write_text("host,plan\n" + "web,free\nweb,paid\n" * 1000 + "web,odd\n")
+    last = records(evostream("run", "in.csv", "--categorical", "plan", "--explain", *flags.split()).out)[-1]
+    assert (last["anomaly"], last["reasons"]) == ("1", "plan 100%")
+
+
 def test_a_saved_clusterer_stays_one_and_keeps_the_types_of_its_features(evostream):
     model = EvolvingGaussianClusterer()
     model.learn_many(VALUES)
