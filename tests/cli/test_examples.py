@@ -54,8 +54,10 @@ def test_the_configs_in_the_docs_replay(evostream):
 
 def test_every_option_and_key_is_documented():
     manual = "".join((ROOT / "docs" / page).read_text("utf-8") for page in ("command-line.md", "files.md"))
+    settings = {*ClustererSection.model_fields, *DetectorSection.model_fields, *MonitorSection.model_fields}
     for command in typer.main.get_command(app).commands.values():
         flags = [flag for option in command.params for flag in option.opts if flag.startswith("--")]
+        flags = [flag for flag in flags if flag[2:].replace("-", "_") not in settings]
         assert [flag for flag in flags if not re.search(rf"{flag}(?![\w-])", manual)] == []
     page = (ROOT / "docs/configs.md").read_text("utf-8")
     for section in (DataSection, ClustererSection, DetectorSection, MonitorSection, *GENERATORS.values()):

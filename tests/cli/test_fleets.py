@@ -76,13 +76,22 @@ def test_a_fleet_from_python_keeps_its_numbered_keys_and_freezes(evostream):
         ("run in.csv --max-keys 3", 2, "needs keys"),
         ("watch in.csv --by host --model fleet.evo", 2, "holds no monitor"),
         ("watch in.csv --workers 2", 2, "with --by"),
-        ("merge one.evo fleet.evo -o all.evo", 1, "Only clusterers and detectors"),
+        ("merge one.evo fleet.evo -o all.evo", 1, "of one kind"),
+        ("merge monitor.evo one.evo -o all.evo", 1, "Only clusterers and detectors"),
     ],
 )
 def test_mistakes(evostream, command, status, message):
     PerKey(MultivariateGaussianAnomaly(), by="host").save("fleet.evo")
     MultivariateGaussianAnomaly().save("one.evo")
+    Monitor().save("monitor.evo")
     assert message in evostream(*command.split(), status=status).err
+
+
+def test_fleets_merge_key_by_key(evostream):
+    for name, values in {"a": VALUES[:2], "b": VALUES[:30]}.items():
+        evostream("run", write_table("part.csv", values), "--by", "host", "--model", name)
+    assert facts(evostream("merge", "a", "b", "-o", "all.evo").out)["keys"] == "3"
+    assert [load("all.evo")[f"web{host}"].clusterer.n_samples for host in range(3)] == [11, 11, 10]
 
 
 def test_watch_names_the_key_of_an_incident(evostream):
