@@ -28,7 +28,7 @@ from sklearn.neighbors import NearestNeighbors
 from streams import as_dicts, in_unit_box, labelled_sets, mixture, standardised
 
 from evostream import EvolvingGaussianClusterer, MultivariateGaussianAnomaly
-from evostream.structure import components, regrouping
+from evostream.structure import joining, regrouping
 from evostream.summary import metric
 
 DETECTION = "anomaly", "novelty"
@@ -152,11 +152,7 @@ def print_parts(suites, folder, seeds):
         "the whole method": (as_is, {}),
         "no merge pass: each cell is a component": (as_is, {"threshold": -np.inf}),
         "the paper's threshold, 1.5": (as_is, {"threshold": 1.5}),
-        "no linking of components": (
-            swap(regrouping, "link", lambda _, parts, *__: np.arange(parts.size)),
-            {},
-        ),
-        "no preference for the last pass": (swap(components, "INCUMBENCY", -np.inf), {}),
+        "no joining of components": (swap(joining, "SURE", -np.inf), {}),
         "no correlations in the metric": (swap(metric, "SHRINKAGE", 1.0), {}),
         "no weight for features with valleys": (swap(metric, "EMPTIEST_PROFILE", metric.FULL_PROFILE), {}),
         "diagonal covariances": (as_is, {"covariance": "diagonal"}),

@@ -18,7 +18,8 @@ class Comparison(NamedTuple):
 
     overlap: Array
     loss: Array
-    # Bounds on the guard's distance δᵀ(ΣP + ΣQ)⁻¹δ. They meet when the counts are equal.
+    # Bounds on the guard's distance δᵀ(ΣP + ΣQ)⁻¹δ. They meet when the counts are equal, and add up to
+    # the distance under the two covariances' weighted mean.
     distance_at_least: Array
     distance_at_most: Array
 

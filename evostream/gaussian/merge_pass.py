@@ -24,12 +24,14 @@ class Edges(NamedTuple):
 
     `value` is the measure. `loss` is twice the log likelihood that merging would lose, whatever the
     measure: (nP + nQ − 2) ln det((nM − 1) ΣM / (nM − 2)) − (nP − 1) ln det ΣP − (nQ − 1) ln det ΣQ.
+    `distance` is δᵀV⁻¹δ, where V is the two covariances' mean, weighted by n − 1.
     """
 
     first: np.ndarray
     second: np.ndarray
     value: np.ndarray
     loss: np.ndarray
+    distance: np.ndarray
 
 
 class Merged(NamedTuple):
@@ -136,7 +138,7 @@ def _find_edges(
         for pairs in gaussians.all_pairs(with_self=False)
     ]
     if not found:
-        return Edges(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0), np.empty(0))
+        return Edges(*np.empty((2, 0), np.int64), *np.empty((3, 0)))
     return Edges(*(np.concatenate(column) for column in zip(*found, strict=True)))
 
 
@@ -165,5 +167,6 @@ def _screen(
         if len(undecided):
             keep[undecided] = gaussians.average(first[undecided], second[undecided])[1] < 2 * bound
     kept = keep.nonzero()[0]
-    edges = Edges(first[kept], second[kept], value[kept], compared.loss[kept])
+    distance = compared.distance_at_least + compared.distance_at_most
+    edges = Edges(first[kept], second[kept], value[kept], compared.loss[kept], distance[kept])
     return edges if gaussians.xp is np else Edges(*map(to_host, edges))

@@ -8,9 +8,9 @@ import numpy as np
 
 from evostream.gaussian import matrices
 from evostream.packing import NONE
-from evostream.structure.components import MergeRule, Mixture, find_components, pool_groups
-from evostream.structure.linking import link
-from evostream.structure.selection import select_clusters, with_count
+from evostream.structure.components import MergeRule, find_components, simplified
+from evostream.structure.hierarchy import Hierarchy, build_hierarchy
+from evostream.structure.mixture import Mixture, pool_groups
 from evostream.summary import neighbours
 from evostream.summary.cells import Cells
 from evostream.summary.metric import Cloud
@@ -23,19 +23,18 @@ class Structure(NamedTuple):
     mixture: Mixture
     cluster_of: np.ndarray  # for each component
     cell_clusters: np.ndarray
+    hierarchy: Hierarchy | None = None  # None where the clusters were given
 
 
 def find_structure(cloud: Cloud, cells: Cells, rule: MergeRule, n_clusters: int | None) -> Structure:
     """The cells' own labels are those of the last pass, which this one starts from."""
     mixture = find_components(cloud, rule, _incumbent(cells, cloud), n_clusters or 1)
+    mixture = simplified(cloud, mixture, rule, cells.cluster, n_clusters or 1)
     whiteners, log_peaks = _factored(mixture)
-    held = np.zeros((cells.cluster.max() + 2, mixture.size))
-    np.add.at(held, (cells.cluster, mixture.groups), cells.weight)
-    earlier = np.where(held.argmax(axis=0) < len(held) - 1, held.argmax(axis=0), NONE)
-    cluster_of = select_clusters(cloud, mixture, log_peaks, link(cloud, mixture, log_peaks, rule, earlier))
-    if n_clusters:
-        cluster_of = with_count(cloud, mixture, cluster_of, n_clusters, rule.device)
-    return Structure(mixture, cluster_of, _with_outskirts(cloud, mixture, whiteners, log_peaks, cluster_of))
+    hierarchy = build_hierarchy(cloud, mixture, rule)
+    cluster_of = hierarchy.cut(n_clusters or hierarchy.levels[0])
+    cell_clusters = _with_outskirts(cloud, mixture, whiteners, log_peaks, cluster_of)
+    return Structure(mixture, cluster_of, cell_clusters, hierarchy)
 
 
 def structure_within(cloud: Cloud, cells: Cells, rule: MergeRule) -> Structure:

@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 from scipy.stats import multivariate_normal
 
 from evostream.adaptation.tracks import MOVING
 from evostream.detection import reach, scoring
 from evostream.gaussian.pooling import pool
-from evostream.structure import fitting
+from evostream.structure import fitting, separation
 from evostream.summary import merge_kernels, neighbours
 from tests.engine import naive
 from tests.estimators.support import blobs, clusterer_on, detector_on, state_of
@@ -183,13 +183,12 @@ def test_a_step_of_em(seed, d, form):
     cells = weights, places, flat(scatters, form)
     shares, best, everyone = np.empty((c, k)), np.empty(c, np.int64), np.tile(np.arange(k), (c, 1))
     parts = np.log(priors) - log_dets / 2, means, precisions
-    likelihood = fitting.assign(*cells, np.zeros(c, np.int64), everyone, *parts, shares, best, gap)
+    fitting.assign(*cells, np.zeros(c, np.int64), everyone, *parts, shares, best, gap)
     spreads = np.linalg.solve(covariances, scatters[:, None]).trace(0, 2, 3) / weights[:, None]
     at_means = [multivariate_normal.logpdf(places, *part) for part in zip(means, covariances, strict=True)]
     fits = np.log(priors) + np.transpose(at_means) - spreads / 2 + d * np.log(2 * np.pi) / 2
     np.testing.assert_allclose(shares, softmax(fits, axis=1), atol=2e-5)
     assert best.tolist() == fits.argmax(axis=1).tolist()
-    assert likelihood == pytest.approx(weights @ logsumexp(fits, axis=1), abs=2e-3)
 
     shares = rng.dirichlet(np.ones(k), c)
     pooled = pool(weights, places, cells[2].reshape(c, -1, d), everyone, k, shares)
@@ -200,31 +199,13 @@ def test_a_step_of_em(seed, d, form):
             np.testing.assert_allclose(found[part].ravel(), expected, atol=1e-9)
 
 
-@quickly
-@given(SEEDS, WIDTHS, FORMS)
-def test_shrinking_toward_the_typical_covariance(seed, d, form):
-    weights, _, scatters = random_cells(np.random.default_rng(seed), 5, d, form)
-    scatters[0] *= 100
-    identity, total, (strength, enough, roundness) = np.eye(d), weights.sum(), (3.0, 8.0, 0.4)
-    widths = (scatters.trace(0, 1, 2) + d) / (weights + 1)
-    counted = np.minimum(1, 4 * np.exp(np.average(np.log(widths), weights=weights)) / widths)
-    typical = (np.tensordot(counted, scatters, 1) + 6 * identity) / (total + 1)
-    typical = (1 - roundness) * typical + roundness * typical.trace() / d * identity
-    lean = (strength / (1 + (weights / enough) ** 2))[:, None, None]
-    expected = (scatters + lean * typical) / (weights[:, None, None] + lean) + 0.1 * identity
-    floor, found = flat(0.1 * identity[None], form)[0], np.empty_like(flat(scatters, form))
-    fitting.shrink(weights, flat(scatters, form), floor, d, strength, enough, roundness, 0 * floor, found)
-    np.testing.assert_allclose(found, flat(expected, form), rtol=1e-8)
-
-
 def test_weight_is_counted_along_a_line():
     rng = np.random.default_rng(0)
-    weights, owners, shares = rng.uniform(1, 9, 30), rng.integers(4, size=(30, 1)), np.ones((30, 1))
+    weights = rng.uniform(1, 9, (1, 30)) * rng.integers(2, size=30)
     positions, widths = rng.uniform(-0.5, 1.5, (1, 30)), rng.uniform(0.01, 0.3, (1, 30))
     stations, windows, found = np.linspace(0, 1, 5), np.array([0.2, 0.05]), np.zeros((1, 2, 5))
-    pair = np.array([[1], [3]])
-    fitting.count_along(weights, owners, shares, pair, positions, widths, stations, windows, found)
+    separation.count_along(weights, positions, widths, stations, windows, found)
     points = positions.T + widths.T * np.linspace(-1, 1, 4001)
     within = np.abs(points - stations[:, None, None]) < windows[:, None, None, None]
-    expected = within.mean(axis=3) @ (weights * np.isin(owners[:, 0], pair))
+    expected = within.mean(axis=3) @ weights[0]
     np.testing.assert_allclose(found[0], expected, atol=0.02)

@@ -1,0 +1,139 @@
+"""A Gaussian mixture over the cells, and the two steps of EM that fit it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from evostream.gaussian import matrices
+from evostream.gaussian.pooling import pool
+from evostream.structure import fitting
+from evostream.summary import neighbours
+from evostream.summary.metric import Cloud
+
+# A covariance leans on the typical one by this many samples for each entry off its diagonal. So in the plane
+# each has its own shape, and in many dimensions only the heavy ones do. Diagonal ones lean by that many.
+PRIOR_PER_ENTRY, DIAGONAL_PRIOR = 0.5, 4.0
+# The typical one leans on a sphere by this many samples for each feature.
+SPHERE_PER_FEATURE = 2.0
+# In the typical one, no component counts as more than this many times wider than most, in variance.
+WIDEST_TYPICAL = 4.0
+# This share of its trace keeps a covariance invertible however thin it is.
+RIDGE = 1e-12
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """Gaussians in whitened coordinates, and the shares that the cells have in them."""
+
+    weights: np.ndarray
+    means: np.ndarray
+    covariances: np.ndarray  # (k, rows, d)
+    scatters: np.ndarray  # the same shape, and without the prior
+    groups: np.ndarray  # the component that fits each cell best
+    owners: np.ndarray  # (c, m): the components that share each cell
+    shares: np.ndarray  # (c, m)
+
+    @property
+    def size(self) -> int:
+        return len(self.weights)
+
+    @cached_property
+    def _inverted(self) -> tuple[np.ndarray, np.ndarray]:
+        return inverted(self.covariances)
+
+    @property
+    def precisions(self) -> np.ndarray:
+        return self._inverted[0]
+
+    @property
+    def log_dets(self) -> np.ndarray:
+        return self._inverted[1]
+
+    def levels(self) -> np.ndarray:
+        """The log of each one's peak density in a plane through it, which compares alike at any width."""
+        return plane_share(self.means.shape[1]) * (np.log(self.weights) - self.log_dets / 2)
+
+    def membership(self) -> np.ndarray:
+        """Each cell's share in every component, (c, k)."""
+        c, k = len(self.groups), self.size
+        slots = np.arange(0, c * k, k)[:, None] + self.owners
+        return np.bincount(slots.ravel(), self.shares.ravel(), c * k).reshape(c, k)
+
+
+def plane_share(d: int) -> float:
+    return min(1.0, 2 / d)
+
+
+def prior_samples(cloud: Cloud) -> float:
+    rows, d = cloud.floor.shape
+    return PRIOR_PER_ENTRY * d * (d - 1) if rows > 1 else DIAGONAL_PRIOR
+
+
+def pool_groups(cloud: Cloud, groups: np.ndarray) -> Mixture:
+    """One component for each group of cells."""
+    return _pooled(cloud, groups, groups[:, None], np.ones((len(groups), 1)))
+
+
+def merged(cloud: Cloud, mixture: Mixture, names: np.ndarray) -> Mixture:
+    """With the components that have the same name merged."""
+    return _pooled(cloud, names[mixture.groups], names[mixture.owners], mixture.shares)
+
+
+def refitted(cloud: Cloud, mixture: Mixture, fewest: int) -> Mixture:
+    """After a step of EM. Components that are no cell's best go, and if too few are left it is not taken."""
+    near = neighbours.nearest(mixture.means)
+    shares, best = np.empty((len(mixture.groups), near.shape[1])), np.empty_like(mixture.groups)
+    cells = cloud.weights, cloud.places, matrices.flat(cloud.scatters)
+    components = (
+        np.log(mixture.weights) - mixture.log_dets / 2,
+        mixture.means,
+        matrices.flat(mixture.precisions),
+    )
+    fitting.assign(*cells, mixture.groups, near, *components, shares, best, np.empty(cloud.places.shape[1]))
+    owners, is_used = near[mixture.groups], np.bincount(best, minlength=mixture.size) > 0
+    if is_used.all():
+        return _pooled(cloud, best, owners, shares)
+    if np.count_nonzero(is_used) < fewest:
+        return mixture
+    names = neighbours.renumbering(is_used).clip(0)
+    shares *= is_used[owners]
+    return _pooled(cloud, names[best], names[owners], shares / shares.sum(axis=1, keepdims=True))
+
+
+def inverted(covariances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The inverse of each covariance, and the log of its determinant."""
+    precisions, log_dets = np.empty(covariances.shape), np.empty(len(covariances))
+    fitting.invert(
+        matrices.flat(covariances), matrices.flat(precisions), log_dets, np.empty(covariances.shape[2])
+    )
+    return precisions, log_dets
+
+
+def _pooled(cloud: Cloud, groups: np.ndarray, owners: np.ndarray, shares: np.ndarray) -> Mixture:
+    weights, means, scatters = pool(*cloud[:3], owners, groups.max() + 1, shares)
+    return Mixture(weights, means, _covariances(cloud, weights, scatters), scatters, groups, owners, shares)
+
+
+def _covariances(cloud: Cloud, weights: np.ndarray, scatters: np.ndarray) -> np.ndarray:
+    """Drawn toward the typical one, and above the floor."""
+    (k, rows, d), total, prior = scatters.shape, weights.sum(), prior_samples(cloud)
+    flat, on_diagonal = matrices.flat(scatters), slice(None, None, 1 if rows == 1 else d + 1)
+    traces = flat[:, on_diagonal].sum(axis=1)
+    # Each mean has used up a sample, for which one of a typical cell stands in.
+    widths = (traces + d) / (weights + 1)
+    counted = np.minimum(1.0, WIDEST_TYPICAL * np.exp(weights @ np.log(widths) / total) / widths)
+    stand_ins = 1 + min(k, total)
+    roundness = SPHERE_PER_FEATURE * d / (SPHERE_PER_FEATURE * d + max(total - k, 0.0))
+    scale = prior / (total + 1)
+    typical = (counted * (scale * (1 - roundness))) @ flat
+    typical[on_diagonal] += scale * (stand_ins + roundness * (counted @ traces) / d)
+    # A wide one borrows only the shape, or a background would fall into many pieces.
+    size = typical[on_diagonal].sum() / prior
+    flat = flat + np.maximum(traces / size / (weights + 1), 1.0)[:, None] * typical
+    flat[:, on_diagonal] += RIDGE * traces[:, None]
+    flat *= (1 / (weights + prior))[:, None]
+    flat += cloud.floor.ravel()
+    return flat.reshape(scatters.shape)
