@@ -29,7 +29,7 @@ from evostream.estimators.per_key_rows import (
 from evostream.estimators.per_key_shelf import Reply, Round, Shelf, Visit, counted
 from evostream.estimators.tables import Columns
 
-# With a few features each, this many young models take under 2 GB.
+# This many models of a few features take a few GB, so a column of unique ids cannot use up all memory.
 DEFAULT_MAX_KEYS = 10_000
 # What a call does with its keys: only read, be noted as a row of those that exist, or also make new ones.
 READS, PASSES, LEARNS = range(3)
