@@ -9,7 +9,7 @@ import numpy as np
 
 from evostream.adaptation.identity import Event
 from evostream.adaptation.tracks import AT_REST, Tracks
-from evostream.compiling import inlined
+from evostream.compiling import subroutine
 from evostream.packing import NONE
 from evostream.summary.cells import Cells
 
@@ -23,12 +23,12 @@ RETURNING_SAMPLES = 8
 CELLS_FOR_EACH = 4
 
 
-@inlined
+@subroutine
 def has_stopped(tracks: Tracks, cluster: int, now: int) -> bool:
     return now - tracks.last_seen[cluster] > max(LEAST_SILENCE, MISSED_SAMPLES * tracks.interval[cluster])
 
 
-@inlined
+@subroutine
 def visit(tracks: Tracks, cluster: int, now: int) -> bool:
     """Count a sample of a dormant cluster, and return whether it has returned."""
     tracks.visits[cluster] = 1 if has_stopped(tracks, cluster, now) else tracks.visits[cluster] + 1

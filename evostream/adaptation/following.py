@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from evostream.adaptation.tracks import Tracks
-from evostream.compiling import inlined, subroutine
+from evostream.compiling import subroutine
 from evostream.gaussian.lanes import WIDTH
 from evostream.structure.density import Density
 from evostream.summary.placing import whiten_gap
@@ -87,7 +87,7 @@ def follow(
     _translate(summary, density, cluster)
 
 
-@inlined
+@subroutine
 def _translate(summary: Summary, density: Density, cluster: int) -> None:
     """Move the cluster's components and cells by `summary.gap`."""
     shift, owner = summary.gap, summary.cells.cluster

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from evostream.compiling import inlined
+from evostream.compiling import subroutine
 from evostream.packing import Packed
 
 # A pass is due when the youngest cluster has grown older by a share, the pace. That is quick after a pass
@@ -13,10 +13,11 @@ QUICKEST_PACE, SLOWEST_PACE, SLOWING = 0.2, 1.0, 1.6
 SLOWING_SAMPLES = 6000
 # Passes take a few milliseconds, so at this spacing they cost little, and no answer is staler.
 LONGEST_INTERVAL = 65536
-# And below this spacing they would be all of the cost. A new model doubles its samples up to it.
+# And below this spacing they would be all of the cost. A new model quadruples its samples up to it.
 SHORTEST_INTERVAL = 24
-# Surprises that a pass cannot settle bring passes forward ever less often, down to this spacing.
-LONGEST_RESPITE = 4096
+# A pass costs about as much as this many samples. Passes ahead of the quickest pace are paid from the samples
+# since the last, of which that many can be saved up, so that they never take much more than half of the time.
+PASS_COST, MOST_CREDIT = 1000, 4000
 # The usual rate of novel samples is taken over at least this many, and is never above that share.
 NOVEL_RATE_SAMPLES, HIGHEST_NOVEL_RATE = 1000, 0.2
 # A pass is brought forward once this many more samples than usual have fitted no cluster. "Usual" is
@@ -32,30 +33,29 @@ class Schedule(Packed):
     earliest: int  # and the count to which a surprise may bring it forward
     passed_at: int
     pace: float
+    credit: int
     n_novel: int  # the samples since the last pass that fitted no cluster
     novel_rate: float  # and their rate before it
     surprise: float  # the running excess of such samples over that rate
 
     def after_pass(self, now: int, newest: float, has_changed: bool, merge_every: int | None) -> Schedule:
         """`newest` is the mean arrival of the youngest cluster's samples."""
-        pace = self.pace
+        pace, credit = self.pace, max(min(self.credit + now - self.passed_at, MOST_CREDIT) - PASS_COST, 0)
         if merge_every is not None:
             due = earliest = now - now % merge_every + merge_every
         else:
             slowest = min(SLOWEST_PACE, QUICKEST_PACE + now / SLOWING_SAMPLES)
             pace = QUICKEST_PACE if has_changed else min(slowest, max(pace, QUICKEST_PACE) * SLOWING)
-            age, shortest = min(now, 2 * (now - newest)), min(SHORTEST_INTERVAL, now)
-            was_hastened = self.due == self.earliest and not has_changed
-            respite = min(2 * (self.earliest - self.passed_at), LONGEST_RESPITE) if was_hastened else 0
-            due = now + int(min(max(pace * age, shortest), LONGEST_INTERVAL))
-            # The two are equal only once a pass has been brought forward.
-            earliest = min(now + max(respite, shortest), due - 1)
+            shortest = max(min(SHORTEST_INTERVAL, 3 * now), min(PASS_COST - credit, int(QUICKEST_PACE * now)))
+            due = now + int(min(max(pace * min(now, 2 * (now - newest)), shortest), LONGEST_INTERVAL))
+            earliest = now + shortest
         novel_rate = min(HIGHEST_NOVEL_RATE, self.n_novel / (now - self.passed_at + NOVEL_RATE_SAMPLES))
         return Schedule(
             due=due,
             earliest=earliest,
             passed_at=now,
             pace=pace,
+            credit=credit,
             n_novel=0,
             novel_rate=novel_rate,
             surprise=0.0,
@@ -66,12 +66,12 @@ class Schedule(Packed):
         return self.replace(due=min(self.due, max(self.passed_at + delay, now + 1)))
 
 
-@inlined
+@subroutine
 def hasten(schedule: Schedule) -> None:
     schedule.due = min(schedule.due, schedule.earliest)
 
 
-@inlined
+@subroutine
 def note_sample(schedule: Schedule, is_novel: bool) -> None:
     schedule.n_novel += is_novel
     schedule.surprise = max(0.0, schedule.surprise + is_novel - 2 * schedule.novel_rate - NOVEL_ALLOWANCE)

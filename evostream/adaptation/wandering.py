@@ -12,17 +12,17 @@ from typing import Annotated
 
 import numpy as np
 
-from evostream.compiling import inlined
+from evostream.compiling import subroutine
 from evostream.packing import Axes, Packed
 
 # Each sample is compared with the one before, and with one up to this many earlier still. Clusters drift
 # little in so few.
-LONGEST_LAG = 8
+LONGEST_LAG = 32
 # Fresh draws are nearer to the one before half of the time. The excess is averaged over this many samples,
-# and that bound on it is four standard errors.
-AVERAGED_SAMPLES, WANDERING_EXCESS = 256, 0.1
-# The average starts as if from this many fresh draws.
-PRIOR_SAMPLES = 24
+# starting as if from that many fresh draws.
+AVERAGED_SAMPLES, PRIOR_SAMPLES = 4096, 200
+# A stream wanders if the excess is above this, which chance gives only now and then, while it is young.
+WANDERING_EXCESS = 0.05
 
 
 class Path(Packed):
@@ -32,7 +32,7 @@ class Path(Packed):
     excess: float
 
 
-@inlined
+@subroutine
 def add_to_path(path: Path, x: np.ndarray, sharpness: np.ndarray) -> None:
     previous, earlier, lead = path.previous, path.earlier, 0.0
     is_renewed = path.n_steps % LONGEST_LAG == 0

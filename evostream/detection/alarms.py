@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from evostream.detection.record import FAMILIAR, MIXTURE, Record, bin_edges
+from evostream.summary.summary import gates_for
 
 # No alarm is raised before this many samples.
 WARM_UP = 200
@@ -16,22 +17,31 @@ FEWEST_EXCEEDANCES = 10
 TAIL_SCORES = 40
 # With no record to go by, the threshold is this many times what Gaussian samples would need.
 UNCALIBRATED_MARGIN = 3.0
-# Scores beyond a level are outliers, not tail, if there are this many times more of them than the
-# tail up to that level leads one to expect, and they are at most that share of the stream.
-EXCESS, MOST_OUTLIERS = 6.0, 0.25
-# The level is at least this far past that of a novel sample. Nearer in, skew alone can look like a gap.
+# Scores are gross outliers, not tail, if they lie beyond a gap of this factor in remoteness that holds under
+# that share as many, and are at most that share of the stream.
+GAP_FACTOR, GAP_SHARE, MOST_OUTLIERS = 4.0, 0.1, 0.25
+# Fewer than this leave gaps by chance.
+FEWEST_OUTLIERS = 3
+# The gap ends at least this far past the remoteness of a novel sample. Nearer in, skew alone can look like one.
 GROSS_MARGIN = 30.0
+# Where not even this share of the rest is as remote as a usual sample, they are all one value, as in sparse
+# counts. That has no width to measure a gap by.
+SPREAD_SHARE = 0.05
 
 
-def threshold(record: Record, density: int, rate: float, d: int, novel_gate: float) -> float:
-    """The remoteness that this share of the samples exceed, gross outliers aside."""
+def threshold(record: Record, density: int, rate: float, contamination: float | None, d: int) -> float:
+    """The remoteness that the faulty samples exceed, and this share of the others.
+
+    `contamination` is the share that is faulty. None takes those to be the gross outliers.
+    """
     if record.settled_at < WARM_UP:
         return math.inf
     counts, edges = record.settled[density].astype(float), bin_edges(d)
     if counts.sum() < TAIL_SCORES:
         return UNCALIBRATED_MARGIN * float(chdtri(d, rate))
     above, familiar = _above(counts), _above(record.settled[FAMILIAR] * (density == MIXTURE))
-    above = np.maximum(above - _outliers(above, familiar, edges, novel_gate + GROSS_MARGIN), 0.0)
+    faulty = _outliers(above, familiar, edges, d) if contamination is None else contamination * above[0]
+    above = np.maximum(above - faulty, 0.0)
     wanted = rate * above[0]
     if wanted >= FEWEST_EXCEEDANCES:
         return math.exp(_level(above, edges, wanted))
@@ -54,25 +64,13 @@ def _level(above: np.ndarray, edges: np.ndarray, count: float) -> float:
     return float(min(edges[np.searchsorted(-above, -count)], 700.0))
 
 
-def _outliers(above: np.ndarray, familiar: np.ndarray, edges: np.ndarray, gross: float) -> float:
-    """How many scores lie apart from the tail of the rest, at `gross` remoteness or more.
-
-    The log of a clean score has a tail that falls at least exponentially, even for heavy-tailed data.
-    So two neighbouring stretches of it bound what may lie beyond them.
-    """
-    median = _level(above, edges, above[0] / 2)
-    levels = edges[(edges > median) & (edges >= math.log(gross)) & (above > 0)]
-    if not len(levels):
-        return 0.0
-    # Long stretches hold more scores, and short ones see a tail that steepens.
-    stretch = (levels - median) / np.array([[2], [3]])
-    first, second, beyond = (np.interp(levels - back * stretch, edges, above) for back in (2, 1, 0))
-    lower, upper = first - second, second - beyond
-    ratio = np.minimum((upper + 1) / (lower + 1), 0.99)
-    expected = ((upper + 1) * ratio / (1 - ratio)).min(axis=0)
-    beyond = beyond[0] - np.interp(levels, edges, familiar)
-    is_apart = (beyond > EXCESS * expected + 3) & (beyond < MOST_OUTLIERS * above[0])
-    if not is_apart.any():
-        return 0.0
-    at = is_apart.argmax()
-    return float(beyond[at])
+def _outliers(above: np.ndarray, familiar: np.ndarray, edges: np.ndarray, d: int) -> float:
+    """How many scores lie apart from all the rest. Those of small clusters that have persisted do not count."""
+    beyond = above - familiar
+    in_gap = np.interp(edges - math.log(GAP_FACTOR), edges, beyond) - beyond
+    is_apart = (edges >= math.log(gates_for(d).novel + GROSS_MARGIN)) & (
+        in_gap < GAP_SHARE * (beyond - FEWEST_OUTLIERS)
+    )
+    is_apart &= beyond < MOST_OUTLIERS * above[0]
+    found = float(beyond[is_apart].max(initial=0.0))
+    return found if np.interp(math.log(d), edges, above) - found > SPREAD_SHARE * above[0] else 0.0

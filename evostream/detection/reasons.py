@@ -61,13 +61,13 @@ def with_rarities(shares: np.ndarray, rarities: np.ndarray) -> np.ndarray:
     return shares
 
 
-def references(distances: np.ndarray, trust: Trust) -> dict[int, float]:
+def references(distances: np.ndarray, trust: Trust, is_strict: bool) -> dict[int, float]:
     """The components that the sample is held against, with their weights."""
     order = distances.argsort(kind="stable")
     mass = trust.mass[order]
     taken = np.clip(NEAR_MASS - (mass.cumsum() - mass), 0.0, mass) / NEAR_MASS
     vouched = (distances + RARITY) * trust.doubt
-    if vouched.min() < taken @ distances[order]:
+    if not is_strict and vouched.min() < taken @ distances[order]:
         return {int(vouched.argmin()): 1.0}
     return {k: weight for k, weight in zip(order.tolist(), taken.tolist(), strict=True) if weight > 0}
 

@@ -7,12 +7,13 @@ from typing import Annotated
 
 import numpy as np
 
-from evostream.compiling import inlined
+from evostream.compiling import subroutine
 from evostream.packing import Axes, Packed
 
-MIXTURE, SINGLE, INDEPENDENT = 0, 1, 2
+# STRICT is the mixture for a stream that is known to hold faults: no small cluster vouches for itself.
+MIXTURE, SINGLE, INDEPENDENT, STRICT = 0, 1, 2, 4
 # Each density has a histogram. One more has those of the mixture's scores that a trusted component explains.
-N_DENSITIES = FAMILIAR = 3
+FAMILIAR, N_RECORDS = 3, 5
 BINS = 1024
 # The bins span these values of asinh(standardised log remoteness): fine ones where thresholds fall, and
 # room for any outlier.
@@ -25,6 +26,10 @@ FIRST_RECORDED = 64
 THINNING_SAMPLES, THINNEST = 2048, 8
 # A full covariance must be factored for each score, so the single Gaussians are this much thinner still.
 SINGLE_THINNING = 4
+# A run of samples that no trusted component explains is one event, and were all its scores recorded, it would
+# deafen the detector to the next. So those after the first few are left out, unless it lasts so long as to be
+# the new normal.
+RECORDED_RUN, LONGEST_EVENT = 8, 2500
 # The record fades as the stream grows, since early scores came from a cruder model, and by e over this
 # many samples at the least, so that it keeps up with a stream that changes.
 RECORD_SAMPLES = 100_000
@@ -40,6 +45,7 @@ class Record(Packed):
     recent: Histograms  # and since
     settled_at: int
     due: int  # the sample count by which the recent scores must join the settled
+    run: int  # of unfamiliar samples, up to the latest
 
     def settle(self, n_samples: int) -> Record:
         """With the recent scores added. Thresholds change only then, wherever batches are cut."""
@@ -49,15 +55,16 @@ class Record(Packed):
             settled=kept * self.settled + self.recent,
             recent=np.zeros_like(self.recent),
             settled_at=n_samples,
+            run=self.run,
             due=now + int(min(max(SETTLING_SHARE * now, SETTLING_SAMPLES[0]), SETTLING_SAMPLES[1])),
         )
 
     def check(self) -> None:
-        if self.settled.shape != (FAMILIAR + 1, BINS):
+        if self.settled.shape != (N_RECORDS, BINS):
             raise ValueError("the record of scores has the wrong shape")
 
 
-@inlined
+@subroutine
 def is_recorded(n_samples: int, density: int, is_own: bool) -> bool:
     """Whether the score of the next sample is. `is_own` says that its own detector is learning."""
     stride = min(1 + n_samples // THINNING_SAMPLES, THINNEST) * (1 if density == MIXTURE else SINGLE_THINNING)
@@ -65,13 +72,20 @@ def is_recorded(n_samples: int, density: int, is_own: bool) -> bool:
     return n_samples >= FIRST_RECORDED and (is_own or n_samples * 0.6180339887498949 % 1 * stride < 1)
 
 
-@inlined
+@subroutine
 def add_to_record(record: Record, density: int, remoteness: float, d: int, is_familiar: bool) -> None:
     level = math.asinh(math.log(remoteness / d + 1e-300) * math.sqrt(d / 2))
     position = (level - LOWEST_LEVEL) / (HIGHEST_LEVEL - LOWEST_LEVEL) * BINS
     slot = int(min(position, BINS - 1.0)) if position > 0 else 0
     record.recent[density, slot] += 1
     record.recent[FAMILIAR, slot] += is_familiar
+
+
+@subroutine
+def continues_event(record: Record, is_familiar: bool) -> bool:
+    """Note whether a trusted component explains the sample, and return whether its score is to be left out."""
+    record.run = 0 if is_familiar else record.run + 1
+    return RECORDED_RUN < record.run <= LONGEST_EVENT
 
 
 def bin_edges(d: int) -> np.ndarray:

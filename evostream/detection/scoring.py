@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from evostream.compiling import inlined
+from evostream.compiling import subroutine
 from evostream.detection.reach import NEAR_MASS, reach_over_cells, reach_over_components
 from evostream.detection.trust import Trust
 from evostream.packing import NONE
@@ -27,9 +27,9 @@ FAMILIAR_DOUBT = 4.0
 MODEST_SAMPLES = 32
 
 
-@inlined
-def mixture_remoteness(summary: Summary, density: Density, trust: Trust) -> tuple[float, bool]:
-    """The geometric mean of three views, held down where a component vouches, and whether one does.
+@subroutine
+def mixture_remoteness(summary: Summary, density: Density, trust: Trust) -> tuple[float, float, bool]:
+    """The geometric mean of three views; that, held down where a component vouches; and whether one does.
 
     The cells and components have measured the sample. A missing feature adds the 1 that is usual.
     """
@@ -47,15 +47,15 @@ def mixture_remoteness(summary: Summary, density: Density, trust: Trust) -> tupl
     # The cells' metric may be blunt in some direction, and must not hide what the components see there.
     reach = max(reach, reach_over_components(distances, trust.mass, CLOSE_MASS) - seen)
     # It nears its bound slowly, so that of two small clusters the farther still ranks higher.
-    rarity, is_familiar = RARITY * reach / (RARITY + reach), False
+    strict, rarity, is_familiar = reach, RARITY * reach / (RARITY + reach), False
     for k in range(len(distances)):
         distance, doubt = distances[k] + unseen, trust.doubt[k]
         reach = min(reach, (distance + rarity) * doubt)
         is_familiar |= (distance < summary.gates.novel) & (doubt < FAMILIAR_DOUBT)
-    return reach, is_familiar
+    return strict, reach, is_familiar
 
 
-@inlined
+@subroutine
 def as_score(remoteness: float, unit: float, n_samples: int) -> float:
     """Into [0, 1), so slowly that any two distances still differ."""
     score = 1 - 1 / (1 + math.log1p(remoteness / unit)) ** 2 if remoteness > 0 else 0.0

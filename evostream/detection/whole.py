@@ -7,7 +7,7 @@ from typing import Annotated
 
 import numpy as np
 
-from evostream.compiling import inlined, subroutine
+from evostream.compiling import subroutine
 from evostream.gaussian.pooling import absorb, pool
 from evostream.packing import SCRATCH, Axes, Packed
 from evostream.structure.density import FARTHEST
@@ -93,7 +93,7 @@ def measure_whole(
     return distance + unseen, log_peak - distance / 2
 
 
-@inlined
+@subroutine
 def _factor_correlations(whole: Whole, shrinkage: float) -> bool:
     factor, sharpness, observed, scale = whole.factor, whole.sharpness, whole.observed, whole.solved
     for row in range(len(scale)):

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 import llvmlite.binding
-import numba
 import numpy as np
 from numba import types
 
@@ -23,14 +22,10 @@ _STEP = types.int64(_STATE, types.voidptr, types.intp, types.int64, types.float6
 _step = types.ExternalFunction("evostream_step", _STEP)
 
 
-def _step_at(state: State, start: Any, length: int, jobs: int, weight: float, time: float) -> int:
-    return step(state, numba.carray(start, length, np.float64), jobs, weight, time)
-
-
 @functools.cache
 def link_step() -> Any:
     """Compile `step` once, for both kernels to call by its address."""
-    compiled = c_function(_step_at, _STEP)
+    compiled = c_function(step, _STEP)
     llvmlite.binding.add_symbol(_step.symbol, compiled.address)
     return compiled
 

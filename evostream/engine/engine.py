@@ -20,7 +20,6 @@ from evostream.engine.step import DENSITY_UNIT, DONE, LEARN, LOG_DENSITY, OVERDU
 from evostream.limits import REMEMBERED_EVENTS
 from evostream.summary.cells import Cells
 from evostream.summary.clock import BORNE_OUT, REFUTED, UNDECIDED
-from evostream.summary.summary import gates_for
 
 _NOTHING = np.empty(0)
 
@@ -38,6 +37,7 @@ class Judge(NamedTuple):
 
     density: int
     rate: float
+    contamination: float | None
     log_epsilon: float | None
 
     @property
@@ -160,7 +160,7 @@ class Engine:
             state = self.state
             d = state.length("d") + state.length("wide") - state.length("rank")
             self._thresholds[judge] = alarms.threshold(
-                state.record, judge.density, judge.rate, d, gates_for(d).novel
+                state.record, judge.density, judge.rate, judge.contamination, d
             )
         return self._thresholds[judge], -math.inf
 

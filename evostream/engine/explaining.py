@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evostream.detection import reasons
-from evostream.detection.record import MIXTURE, SINGLE
+from evostream.detection.record import MIXTURE, SINGLE, STRICT
 from evostream.engine.state import State
 from evostream.gaussian import matrices
 from evostream.summary.categories import sketch_width
@@ -26,8 +26,8 @@ def explained(state: State, row: np.ndarray, density: int) -> Explanation:
     parts, (usual, deviation) = np.zeros(len(row)), np.full((2, len(row)), np.nan)
     if not len(state.density.fits) or not is_seen.any():
         return Explanation(np.where(is_seen, reasons.as_shares(parts, is_seen), np.nan), usual, deviation)
-    if density == MIXTURE:
-        references = reasons.references(state.density.distances, state.trust)
+    if density in (MIXTURE, STRICT):
+        references = reasons.references(state.density.distances, state.trust, density == STRICT)
         own, sketched = (
             reasons.mixture_parts(state.density, references, state.summary.point),
             sketch_width(n_columns),

@@ -9,7 +9,7 @@ import numpy as np
 from evostream.adaptation.schedule import Schedule
 from evostream.adaptation.tracks import Tracks
 from evostream.adaptation.wandering import Path
-from evostream.detection.record import BINS, FAMILIAR, Record
+from evostream.detection.record import BINS, N_RECORDS, Record
 from evostream.detection.trust import Trust
 from evostream.detection.whole import Whole
 from evostream.engine.settings import DIAGONAL, FULL, SUBSPACE, Settings
@@ -50,6 +50,7 @@ class State(Packed):
     # What is known of it, as bits. River scores a sample several times, and then learns it.
     known: ScratchInt = 0
     mixture_remoteness: ScratchFloat = 0.0
+    strict_remoteness: ScratchFloat = 0.0
     is_familiar: ScratchInt = 0
     # The answers for it.
     label: ScratchInt = 0
@@ -100,7 +101,7 @@ def axes_of(n_features: int, n_columns: int, form: str) -> dict[str, int]:
 def blank_state(settings: Settings, n_features: int = 0, form: str = FULL, capacity: int = 1) -> State:
     """A state that has learned nothing."""
     lengths = axes_of(n_features, settings.n_columns, form) | {"cells": capacity, "lanes": WIDTH}
-    lengths |= {"components": 0, "blocks": 0, "clusters": 0, "records": FAMILIAR + 1, "bins": BINS}
+    lengths |= {"components": 0, "blocks": 0, "clusters": 0, "records": N_RECORDS, "bins": BINS}
     values = {
         "clock.half_life": settings.half_life,
         "adapts": int(settings.adapts),

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
+import numba
 import numpy as np
 
-from evostream.compiling import inlined
+from evostream.compiling import subroutine
 from evostream.detection import record, scoring
-from evostream.detection.record import MIXTURE, N_DENSITIES, SINGLE
+from evostream.detection.record import INDEPENDENT, MIXTURE, N_RECORDS, SINGLE, STRICT
 from evostream.detection.whole import measure_whole
 from evostream.engine import learning
 from evostream.engine.state import State
@@ -27,35 +29,41 @@ DONE, UPKEEP_DUE, REFUSED, OVERDUE = 0, 1, -2, -3
 TAKEN, TO_CELLS, TO_COMPONENTS, REMOTENESS = 1, 2, 4, 8
 
 
-@inlined
-def step(state: State, values: np.ndarray, jobs: int, weight: float, time: float) -> int:
-    """Leave the answers in the state, then learn. NaN is a missing value, and as a time, no stamp."""
+def step(state: State, start: Any, length: int, jobs: int, weight: float, time: float) -> int:
+    """Leave the answers in the state, then learn. NaN is a missing value, and as a time, no stamp.
+
+    The row is `length` doubles from the address `start`.
+    """
+    values = numba.carray(start, length, np.float64)
     summary, density, asked = state.summary, state.density, jobs // DENSITY_UNIT
     if not (_is_at_hand(state, values) or _take(state, values)):
         return REFUSED
     learns = jobs & LEARN != 0 and weight > 0 and summary.n_observed > 0
     if learns and learning.is_upkeep_due(state):
         return OVERDUE
-    scored = 0
-    for each in range(N_DENSITIES):
-        is_own = each == asked and jobs & RECORD != 0
-        scored |= (learns and record.is_recorded(state.clock.n_samples, each, is_own)) << each
-    recorded, scored = scored, scored | (jobs & (SCORE | LOG_DENSITY) != 0) << asked
+    recorded = 0
+    for each in (MIXTURE, SINGLE, INDEPENDENT):
+        is_own = (each == asked or (each == MIXTURE and asked == STRICT)) and jobs & RECORD != 0
+        recorded |= (learns and record.is_recorded(state.clock.n_samples, each, is_own)) << each
+    recorded |= (recorded & 1 << MIXTURE != 0) << STRICT  # which comes at no cost
+    scored = recorded | (jobs & (SCORE | LOG_DENSITY) != 0) << asked
+    by_mixture = scored & (1 << MIXTURE | 1 << STRICT) != 0
 
-    if (learns or scored & 1 << MIXTURE) and not state.known & TO_CELLS:
+    if (learns or by_mixture) and not state.known & TO_CELLS:
         measure_cells(summary)
         state.known |= TO_CELLS
     opens = learns and learning.opens_cell(state)
     chooses = jobs & PREDICT != 0 and len(state.tracks.id) > 1
     is_sorted = learns and (opens or learning.any_moving(state))
-    if (chooses or is_sorted or scored & 1 << MIXTURE) and not state.known & TO_COMPONENTS:
+    if (chooses or is_sorted or by_mixture) and not state.known & TO_COMPONENTS:
         measure_components(density, summary.point, summary.n_observed)
         state.known |= TO_COMPONENTS
 
     if jobs & PREDICT:
         cluster = density.cluster[density.best] if chooses and density.best != NONE else 0
         state.label = state.tracks.id[cluster] if len(state.tracks.id) else NONE
-    for each in range(N_DENSITIES):
+    is_left_out = False
+    for each in range(N_RECORDS if scored else 0):
         if scored & 1 << each:
             remoteness, log_density = _judge(state, each, jobs & LOG_DENSITY != 0)
             if each == asked:
@@ -63,7 +71,9 @@ def step(state: State, values: np.ndarray, jobs: int, weight: float, time: float
                 state.score = scoring.as_score(
                     remoteness, summary.gates.opening + _off_subspace(state), state.clock.n_samples
                 )
-            if recorded & 1 << each:
+            if each == MIXTURE and recorded & 1 << each:
+                is_left_out = record.continues_event(state.record, state.is_familiar != 0)
+            if recorded & 1 << each and not (is_left_out and (each == MIXTURE or each == STRICT)):
                 is_familiar = each == MIXTURE and state.is_familiar != 0
                 record.add_to_record(
                     state.record, each, remoteness, len(summary.point) + _off_subspace(state), is_familiar
@@ -75,7 +85,7 @@ def step(state: State, values: np.ndarray, jobs: int, weight: float, time: float
     return UPKEEP_DUE if learning.is_upkeep_due(state) else DONE
 
 
-@inlined
+@subroutine
 def _is_at_hand(state: State, values: np.ndarray) -> bool:
     row = state.row
     is_same = state.known != 0 and len(values) == len(row)
@@ -84,7 +94,7 @@ def _is_at_hand(state: State, values: np.ndarray) -> bool:
     return is_same
 
 
-@inlined
+@subroutine
 def _take(state: State, values: np.ndarray) -> bool:
     """Make it the sample at hand and find its coordinates, if it is acceptable."""
     row, point, n_columns, is_excessive = state.row, state.summary.point, len(state.rarities), False
@@ -110,13 +120,13 @@ def _take(state: State, values: np.ndarray) -> bool:
     return not is_excessive
 
 
-@inlined
+@subroutine
 def _off_subspace(state: State) -> int:
     """The number of directions that the coordinates leave out."""
     return len(state.scaled) - len(state.subspace.basis)
 
 
-@inlined
+@subroutine
 def _judge(state: State, density: int, needs_density: bool) -> tuple[float, float]:
     """The remoteness and the log density, over the features that the sample and the model both have.
 
@@ -125,15 +135,15 @@ def _judge(state: State, density: int, needs_density: bool) -> tuple[float, floa
     summary, clock, rarities = state.summary, state.clock, state.rarities
     if summary.n_observed == 0 or len(state.density.fits) == 0:
         return 0.0, math.nan
-    if density == MIXTURE:
+    if density == MIXTURE or density == STRICT:
         if not state.known & REMOTENESS:
-            remoteness, state.is_familiar = scoring.mixture_remoteness(summary, state.density, state.trust)
-            state.mixture_remoteness = remoteness + state.off_subspace
+            found = scoring.mixture_remoteness(summary, state.density, state.trust)
+            state.strict_remoteness, state.mixture_remoteness, state.is_familiar = found
             state.known |= REMOTENESS
-        remoteness, log_density = (
-            state.mixture_remoteness,
-            _mixture_log_density(state) if needs_density else math.nan,
+        remoteness = state.off_subspace + (
+            state.strict_remoteness if density == STRICT else state.mixture_remoteness
         )
+        log_density = _mixture_log_density(state) if needs_density else math.nan
     else:
         x, decay = state.row[len(rarities) :], 2.0 ** ((clock.epoch - clock.now) / clock.half_life)
         stand_in = (
@@ -149,7 +159,7 @@ def _judge(state: State, density: int, needs_density: bool) -> tuple[float, floa
     return remoteness, log_density
 
 
-@inlined
+@subroutine
 def _mixture_log_density(state: State) -> float:
     fits, point, sharpness = state.density.fits, state.summary.point, state.summary.metric.sharpness
     best, total, modelled = -math.inf, 0.0, 0

@@ -23,7 +23,10 @@ from evostream.summary.summary import Summary
 
 def migrated(old: Mapping[str, Any], settings: Settings) -> State:
     """`old` has the file's numbers and arrays."""
-    scores = {name: old[name].astype(np.float32) for name in ("scores_settled", "scores_recent")}
+    # The strict density had no record, and starts from the mixture's.
+    scores = {
+        name: old[name][[0, 1, 2, 3, 0]].astype(np.float32) for name in ("scores_settled", "scores_recent")
+    }
     state = core.bare({**old, **scores, "cluster_last_seen": old["cluster_heard"]}, settings)
     if not state.summary.n_cells:
         return state

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 from river import base
 
-from evostream.detection.record import INDEPENDENT, MIXTURE, SINGLE
+from evostream.detection.record import INDEPENDENT, MIXTURE, SINGLE, STRICT
 from evostream.engine.engine import Judge, Processed
 from evostream.engine.step import DENSITY_UNIT, LEARN, PREDICT, RECORD, SCORE
 from evostream.estimators import arguments, model_file, sharing
@@ -47,6 +47,10 @@ class MultivariateGaussianAnomaly(base.AnomalyDetector):
         The share of normal samples for which `is_anomaly` is true.
     epsilon
         If given, `is_anomaly` is p(x) < epsilon instead.
+    contamination
+        The share of the stream that is faulty, if you know it. So many of the highest scores earn an alarm,
+        besides the false ones, and no cluster below a tenth of the stream counts as normal. By default the
+        scores that lie far apart from the rest are taken to be the faulty ones.
 
     Examples
     --------
@@ -70,11 +74,13 @@ class MultivariateGaussianAnomaly(base.AnomalyDetector):
         density: str = "mixture",
         false_alarm_rate: float = 0.001,
         epsilon: float | None = None,
+        contamination: float | None = None,
     ) -> None:
         self.clusterer = EvolvingGaussianClusterer() if clusterer is None else clusterer
         self.learn = learn
         self.false_alarm_rate = false_alarm_rate
         self.epsilon = epsilon
+        self.contamination = contamination
         self.density = density
         self._empty_calls = 0
 
@@ -82,15 +88,16 @@ class MultivariateGaussianAnomaly(base.AnomalyDetector):
         """The detector has no state of its own, so any argument may change at any time."""
         _check_argument(name, value)
         super().__setattr__(name, value)
-        if name in ("density", "false_alarm_rate", "epsilon") and hasattr(self, "density"):
+        if name in ("density", "false_alarm_rate", "epsilon", "contamination") and hasattr(self, "density"):
             log_epsilon = None if self.epsilon is None else math.log(self.epsilon)
-            self._judge = Judge(DENSITIES[self.density], self.false_alarm_rate, log_epsilon)
+            density = STRICT if self.contamination and self.density == "mixture" else DENSITIES[self.density]
+            self._judge = Judge(density, self.false_alarm_rate, self.contamination, log_epsilon)
             self._scoring = SCORE | self._judge.density * DENSITY_UNIT
             self._learning = LEARN | RECORD | self._judge.density * DENSITY_UNIT
 
     @property
     def _mutable_attributes(self) -> set[str]:
-        return {"learn", "density", "false_alarm_rate", "epsilon"}
+        return {"learn", "density", "false_alarm_rate", "epsilon", "contamination"}
 
     def learn_one(self, x: Sample, w: float = 1.0, t: Any = None) -> None:
         """Train the clusterer on a sample, unless `learn` is False."""
@@ -248,6 +255,12 @@ def _check_argument(name: str, value: Any) -> None:
         arguments.choice(name, value, tuple(DENSITIES))
     if name == "false_alarm_rate" and not (arguments.is_number(value) and 0 < value < 1):
         raise ValueError(f"false_alarm_rate must be above 0 and below 1, not {value!r}.")
+    if (
+        name == "contamination"
+        and value is not None
+        and not (arguments.is_number(value) and 0 <= value <= 0.5)
+    ):
+        raise ValueError(f"contamination must be None or a share from 0 to 0.5, not {value!r}.")
     if name == "epsilon" and value is not None and not (arguments.is_number(value) and 0 < value < math.inf):
         raise ValueError(f"epsilon must be None or a density above 0, not {value!r}.")
 

@@ -11,7 +11,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from evostream.compiling import inlined, subroutine
+from evostream.compiling import subroutine
 from evostream.limits import MAX_CATEGORIES
 from evostream.packing import Axes
 from evostream.summary.cells import Cells
@@ -69,7 +69,7 @@ def sketch_width(n_columns: int) -> int:
     return min(SKETCH_STEP * (1 + n_columns), WIDEST_SKETCH) if n_columns else 0
 
 
-@inlined
+@subroutine
 def sketch(codes: np.ndarray, point: np.ndarray) -> None:
     """Fill `point`. A missing value adds nothing, and with no value at all the sketch is missing."""
     size, seen = 1 / math.sqrt(len(point)), 0

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 
-from evostream.compiling import inlined
+from evostream.compiling import subroutine
 from evostream.packing import Packed
 
 # A stamp that leaps this many half-lives ahead would leave a thousandth of the model. Unless stamps have
@@ -34,7 +34,7 @@ class Clock(Packed):
         return 1.0 if self.half_life == math.inf else 2 ** ((self.epoch - self.now) / self.half_life)
 
 
-@inlined
+@subroutine
 def believed(clock: Clock, time: float, weight: float) -> float:
     """Advance the clock, and return the time at which a sample with that stamp counts."""
     wild = WILD_HALF_LIVES * clock.half_life

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from evostream.binding import bits
-from evostream.compiling import inlined, subroutine
+from evostream.compiling import subroutine
 from evostream.gaussian.pooling import absorb
 from evostream.summary.metric import FARTHEST_PLACE
 from evostream.summary.summary import Summary
@@ -76,7 +76,7 @@ def measure_cells(summary: Summary) -> None:
     summary.nearest = np.int64(least & INDEX_MASK)  # type: ignore[assignment]
 
 
-@inlined
+@subroutine
 def needs_cell(summary: Summary, is_in_doubt: bool) -> bool:
     """Whether the measured sample should open a cell. In doubt it joins only a cell that it repeats."""
     is_spare = summary.n_cells < FREELY_FILLED * len(summary.distances)
@@ -84,7 +84,7 @@ def needs_cell(summary: Summary, is_in_doubt: bool) -> bool:
     return summary.n_cells == 0 or summary.distances[summary.nearest] > gate
 
 
-@inlined
+@subroutine
 def open_cell(summary: Summary) -> int:
     """An empty cell, which lies as the nearest where the sample has no value. With none left, the nearest."""
     cell, x, mean = summary.n_cells, summary.point, summary.cells.mean
