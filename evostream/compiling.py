@@ -19,6 +19,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Sums may be reordered and fused, which lets loops vectorise. NaN and infinity keep their meaning.
 FAST_MATH = {"reassoc", "contract", "nsz"}
+# For code that makes no array: it needs no reference counts and has no array expressions, and so compiles faster.
+_BARE = {"_nrt": False, "no_rewrites": True}
 
 
 _PACKAGE = Path(__file__).parent
@@ -75,7 +77,7 @@ def exclusive_kernel(function: Function) -> Function:
 
 def subroutine(function: Function) -> Function:
     """A kernel that only other kernels call. It compiles faster, and is cached as part of them."""
-    return cast(Function, _njit(no_cpython_wrapper=True)(function))
+    return cast(Function, _njit(no_cpython_wrapper=True, **_BARE)(function))
 
 
 def inlined(function: Function) -> Function:
