@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from evostream.estimators.per_key import PerKey as PerKey
     from evostream.estimators.per_key import RetiredKeysWarning as RetiredKeysWarning
     from evostream.estimators.tables import Columns as Columns
+    from evostream.estimators.warming import compile_kernels as compile_kernels
     from evostream.gaussian.matrix import overlap_matrix as overlap_matrix
     from evostream.gaussian.merge_pass import merge_overlapping as merge_overlapping
     from evostream.gaussian.moments import merge_moments as merge_moments
@@ -34,6 +35,7 @@ _HOMES = {
     "PerKey": "estimators.per_key",
     "Processed": "estimators.detector",
     "RetiredKeysWarning": "estimators.per_key",
+    "compile_kernels": "estimators.warming",
     "load": "estimators.model_file",
     "read_notes": "estimators.model_file",
     "merge_moments": "gaussian.moments",

@@ -19,7 +19,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Sums may be reordered and fused, which lets loops vectorise. NaN and infinity keep their meaning.
 FAST_MATH = {"reassoc", "contract", "nsz"}
-# For code that makes no array: it needs no reference counts and has no array expressions, and so compiles faster.
+# For code that makes no array: it needs no reference counts and has no array expressions, and so compiles
+# faster.
 _BARE = {"_nrt": False, "no_rewrites": True}
 
 

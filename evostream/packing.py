@@ -20,6 +20,7 @@ import numpy as np
 NONE = -1  # in place of an index
 # An axis that outgrows its memory gets this factor more, so that a growing vocabulary costs little.
 GROWTH = 1.25
+CACHE_LINE = 64
 
 # The default of a scratch array, which is made with the object.
 SCRATCH = np.empty(0)
@@ -34,12 +35,18 @@ class Axes:
 
     The values of an array that is `within` an axis are indices into it, or NONE. Such a number is a count
     of the entries in use. `scratch` belongs to one call: it starts as zero, and is never copied or saved.
+    An `aligned` array starts on a cache line, for the sake of kernels that sweep it with every sample.
     """
 
     def __init__(
-        self, *names: str, dtype: type = np.float64, within: str | None = None, scratch: bool = False
+        self,
+        *names: str,
+        dtype: type = np.float64,
+        within: str | None = None,
+        scratch: bool = False,
+        aligned: bool = False,
     ) -> None:
-        self.names, self.within, self.scratch = names, within, scratch
+        self.names, self.within, self.scratch, self.aligned = names, within, scratch, aligned
         self.dtype: np.dtype = np.dtype(np.int64 if within else dtype)
 
 
@@ -84,10 +91,14 @@ class Packed:
         lengths: dict[str, int] = {}
         limits: list[tuple[Field, Any]] = []
         for field in _prepared(cls):
-            if field.kind is np.ndarray and field.axes.scratch:
-                values[field.name] = np.zeros([lengths[axis] for axis in field.axes.names], field.axes.dtype)
-            value = values.setdefault(field.name, 0) if field.axes.scratch else values[field.name]
-            _pack(field, value, words, lengths, limits)
+            name, kind, axes, _ = field
+            if axes.scratch:
+                values[name] = (
+                    np.zeros([lengths[axis] for axis in axes.names], axes.dtype) if kind is np.ndarray else 0
+                )
+            if axes.aligned:
+                values[name] = _aligned(values[name])
+            _pack(field, values[name], words, lengths, limits)
         table = np.array(words, np.int64)
         self.__dict__.update(values, _address=table.ctypes.data, _lengths=lengths, _limits=limits)
         self.__dict__.update(_integers=table.data, _floats=table.view(np.float64).data)
@@ -136,11 +147,14 @@ def _reader(kind: type, word: int) -> property:
 def _pack(
     field: Field, value: Any, words: list[int], lengths: dict[str, int], limits: list[tuple[Field, Any]]
 ) -> None:
-    if field.kind is np.ndarray:
-        if value.dtype != field.axes.dtype or value.ndim != len(field.axes.names):
+    _, kind, axes, _ = field
+    if kind is np.ndarray:
+        shape = value.shape
+        if value.dtype != axes.dtype or len(shape) != len(axes.names):
             raise ValueError(f"{field.name} has the wrong type")
-        words += (value.ctypes.data, *(value.shape if value.flags.carray else _allotted(field, value)))
-        _agree(field, zip(field.axes.names, value.shape, strict=True), lengths)
+        words.append(value.ctypes.data if value.size else 0)
+        words += shape if value.flags.carray else _allotted(field, value)
+        _agree(field, zip(axes.names, shape, strict=False), lengths)
     elif field.kind is int:
         words.append(value.__index__())
     elif field.kind is float:
@@ -154,6 +168,15 @@ def _pack(
             _pack(inner, part, words, lengths, limits)
     if field.axes.within:
         limits.append((field, value))
+
+
+def _aligned(array: np.ndarray) -> np.ndarray:
+    if not array.flags.c_contiguous or array.ctypes.data % CACHE_LINE == 0:
+        return array
+    memory = np.empty(array.nbytes + CACHE_LINE, np.uint8)
+    moved = np.ndarray(array.shape, array.dtype, memory, -memory.ctypes.data % CACHE_LINE)
+    moved[...] = array
+    return moved
 
 
 def _agree(field: Field, own: Any, lengths: dict[str, int]) -> None:

@@ -132,6 +132,7 @@ def run(
     device: Annotated[str | None, _setting("NAME", "auto, cpu or gpu.")] = None,
     density: Annotated[str | None, _setting("NAME", "mixture, single or independent.")] = None,
     false_alarm_rate: Annotated[float | None, _setting("SHARE", "The share of normal rows to flag.")] = None,
+    contamination: Annotated[float | None, _setting("SHARE", "The share of rows that are faulty.")] = None,
     epsilon: Annotated[float | None, _setting("NUMBER", "Flag rows whose density is below this.")] = None,
     max_keys: MaxKeys = None,
     model: ModelFile = None,

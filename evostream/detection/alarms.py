@@ -22,7 +22,8 @@ UNCALIBRATED_MARGIN = 3.0
 GAP_FACTOR, GAP_SHARE, MOST_OUTLIERS = 4.0, 0.1, 0.25
 # Fewer than this leave gaps by chance.
 FEWEST_OUTLIERS = 3
-# The gap ends at least this far past the remoteness of a novel sample. Nearer in, skew alone can look like one.
+# The gap ends at least this far past the remoteness of a novel sample. Nearer in, skew alone can look like
+# one.
 GROSS_MARGIN = 30.0
 # Where not even this share of the rest is as remote as a usual sample, they are all one value, as in sparse
 # counts. That has no width to measure a gap by.
@@ -65,7 +66,7 @@ def _level(above: np.ndarray, edges: np.ndarray, count: float) -> float:
 
 
 def _outliers(above: np.ndarray, familiar: np.ndarray, edges: np.ndarray, d: int) -> float:
-    """How many scores lie apart from all the rest. Those of small clusters that have persisted do not count."""
+    """How many scores lie apart from all the rest. Those of lasting small clusters do not count."""
     beyond = above - familiar
     in_gap = np.interp(edges - math.log(GAP_FACTOR), edges, beyond) - beyond
     is_apart = (edges >= math.log(gates_for(d).novel + GROSS_MARGIN)) & (

@@ -23,7 +23,7 @@ FIRST_RECORDED = 64
 # A detector that learns records its own density's score of every sample. Of the other scores ever fewer
 # are recorded, one more being passed over for each so many samples, down to one in THINNEST. So any
 # detector that only reads finds a calibration, and clustering alone pays little for it.
-THINNING_SAMPLES, THINNEST = 2048, 8
+THINNING_SAMPLES, THINNEST = 2048, 16
 # A full covariance must be factored for each score, so the single Gaussians are this much thinner still.
 SINGLE_THINNING = 4
 # A run of samples that no trusted component explains is one event, and were all its scores recorded, it would
@@ -69,7 +69,8 @@ def is_recorded(n_samples: int, density: int, is_own: bool) -> bool:
     """Whether the score of the next sample is. `is_own` says that its own detector is learning."""
     stride = min(1 + n_samples // THINNING_SAMPLES, THINNEST) * (1 if density == MIXTURE else SINGLE_THINNING)
     # Multiples of the golden ratio fall evenly, and keep step with no cycle in the stream.
-    return n_samples >= FIRST_RECORDED and (is_own or n_samples * 0.6180339887498949 % 1 * stride < 1)
+    turns = n_samples * 0.6180339887498949
+    return n_samples >= FIRST_RECORDED and (is_own or (turns - int(turns)) * stride < 1)
 
 
 @subroutine
@@ -83,7 +84,7 @@ def add_to_record(record: Record, density: int, remoteness: float, d: int, is_fa
 
 @subroutine
 def continues_event(record: Record, is_familiar: bool) -> bool:
-    """Note whether a trusted component explains the sample, and return whether its score is to be left out."""
+    """Note whether a trusted component explains the sample, and return whether to leave its score out."""
     record.run = 0 if is_familiar else record.run + 1
     return RECORDED_RUN < record.run <= LONGEST_EVENT
 

@@ -42,9 +42,9 @@ def step(state: State, start: Any, length: int, jobs: int, weight: float, time: 
     if learns and learning.is_upkeep_due(state):
         return OVERDUE
     recorded = 0
-    for each in (MIXTURE, SINGLE, INDEPENDENT):
+    for each in range(INDEPENDENT + 1 if learns else 0):
         is_own = (each == asked or (each == MIXTURE and asked == STRICT)) and jobs & RECORD != 0
-        recorded |= (learns and record.is_recorded(state.clock.n_samples, each, is_own)) << each
+        recorded |= record.is_recorded(state.clock.n_samples, each, is_own) << each
     recorded |= (recorded & 1 << MIXTURE != 0) << STRICT  # which comes at no cost
     scored = recorded | (jobs & (SCORE | LOG_DENSITY) != 0) << asked
     by_mixture = scored & (1 << MIXTURE | 1 << STRICT) != 0
@@ -73,7 +73,7 @@ def step(state: State, start: Any, length: int, jobs: int, weight: float, time: 
                 )
             if each == MIXTURE and recorded & 1 << each:
                 is_left_out = record.continues_event(state.record, state.is_familiar != 0)
-            if recorded & 1 << each and not (is_left_out and (each == MIXTURE or each == STRICT)):
+            if recorded & 1 << each and not (is_left_out and each in (MIXTURE, STRICT)):
                 is_familiar = each == MIXTURE and state.is_familiar != 0
                 record.add_to_record(
                     state.record, each, remoteness, len(summary.point) + _off_subspace(state), is_familiar
@@ -135,7 +135,7 @@ def _judge(state: State, density: int, needs_density: bool) -> tuple[float, floa
     summary, clock, rarities = state.summary, state.clock, state.rarities
     if summary.n_observed == 0 or len(state.density.fits) == 0:
         return 0.0, math.nan
-    if density == MIXTURE or density == STRICT:
+    if density in (MIXTURE, STRICT):
         if not state.known & REMOTENESS:
             found = scoring.mixture_remoteness(summary, state.density, state.trust)
             state.strict_remoteness, state.mixture_remoteness, state.is_familiar = found

@@ -119,11 +119,11 @@ class EvolvingGaussianClusterer(base.Clusterer):
 
     def learn_one(self, x: Sample, w: float = 1.0, t: Any = None) -> None:
         """Learn a sample, as `w` repeats of it, at time `t`. None, NaN and absent keys are missing."""
-        self._learner.step(x, LEARN, w, t)
+        self._learner.learn(x, LEARN, w, t)
 
     def predict_one(self, x: Sample, t: Any = None) -> int:
         """The id of the cluster that fits the sample best, or -1 before any learning."""
-        return int(self._learner.step(x, PREDICT))
+        return int(self._learner.answer(x, PREDICT))
 
     def predict_proba_one(self, x: Sample, t: Any = None) -> dict[int, float]:
         """The probability of each cluster, by id."""

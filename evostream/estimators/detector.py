@@ -102,7 +102,7 @@ class MultivariateGaussianAnomaly(base.AnomalyDetector):
     def learn_one(self, x: Sample, w: float = 1.0, t: Any = None) -> None:
         """Train the clusterer on a sample, unless `learn` is False."""
         if self.learn:
-            self.clusterer._learner.step(x, self._learning, w, t)
+            self.clusterer._learner.learn(x, self._learning, w, t)
         else:
             self._note_calls(1)
 
@@ -116,7 +116,7 @@ class MultivariateGaussianAnomaly(base.AnomalyDetector):
 
     def score_one(self, x: Sample, t: Any = None) -> float:
         """How anomalous the sample is, in [0, 1). It is 0 before any learning."""
-        score = self.clusterer._learner.step(x, self._scoring)
+        score = self.clusterer._learner.answer(x, self._scoring)
         if score == 0:
             self._note_calls(1)
         return score

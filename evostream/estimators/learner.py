@@ -14,7 +14,7 @@ from evostream.engine import calls
 from evostream.engine.engine import Engine, Judge, Processed
 from evostream.engine.explaining import Explanation
 from evostream.engine.settings import Settings
-from evostream.engine.step import DONE, LEARN, REFUSED, UPKEEP_DUE
+from evostream.engine.step import LEARN, REFUSED, UPKEEP_DUE
 from evostream.estimators import clock
 from evostream.estimators.categories import Category
 from evostream.estimators.clock import UNSTAMPED
@@ -23,6 +23,7 @@ from evostream.estimators.tables import Batch, read_batch
 
 # What packing a dict raises if it is not simply numbers under the known keys.
 NOT_PLAIN = (KeyError, struct.error, OverflowError, TypeError, ValueError)
+_NO_STAMP = math.nan
 
 
 class Reasons(dict[Hashable, float]):
@@ -67,29 +68,43 @@ class Learner:
         values = numbers_in(x, self.time_key, self._coder())
         return self.features.row(values, self.absent if values else math.nan)
 
-    def step(self, x: Sample, jobs: int, w: Any = 1.0, t: Any = None) -> float:
-        """Do the jobs for one sample, and return the label or the score if that was one of them."""
+    def answer(self, x: Sample, jobs: int) -> float:
+        """The label or the score of one sample."""
         with self.lock:
             features = self.features
             # The usual sample needs no check but the kernel's own, and is packed in C all the way.
-            is_usual = type(x) is dict and len(x) == features.width + self._has_time_key
-            if is_usual and (
-                not jobs & LEARN or (t is None and self.clock == UNSTAMPED and type(w) is float and w == 1.0)
-            ):
+            if type(x) is dict and len(x) == features.width + self._has_time_key:
                 try:
-                    packed = features.pack(*features.values(x))
+                    found = calls.one(self.engine.address, features.pack(*features.values(x)), jobs, 0.0, 0.0)
                 except NOT_PLAIN:
-                    packed = b""  # which the kernel refuses
-                outcome = calls.one(self.engine.address, packed, jobs, 1.0, math.nan)
-                if outcome == DONE or (outcome != REFUSED and not jobs & LEARN):
-                    return outcome
-                if outcome == UPKEEP_DUE:
-                    self.engine.upkeep()
-                    return DONE
-            if jobs & LEARN:
-                self._learn_checked(x, jobs, w, t)
-                return DONE
+                    found = REFUSED
+                if found != REFUSED:
+                    return found
             return calls.one(self.engine.address, self.row(x).tobytes(), jobs, 0.0, 0.0)
+
+    def learn(self, x: Sample, jobs: int, w: Any, t: Any) -> None:
+        with self.lock:
+            features, outcome = self.features, REFUSED
+            if (
+                type(w) is float
+                and w == 1.0
+                and t is None
+                and type(x) is dict
+                and len(x) == features.width
+                and self.clock == UNSTAMPED
+            ):
+                try:  # noqa: SIM105, as `suppress` would take a fifth of the time
+                    outcome = calls.one(
+                        self.engine.address, features.pack(*features.values(x)), jobs, w, _NO_STAMP
+                    )
+                except NOT_PLAIN:
+                    pass
+                if not outcome:
+                    return
+            if outcome == UPKEEP_DUE:
+                self.engine.upkeep()
+            else:
+                self._learn_checked(x, jobs, w, t)
 
     def _learn_checked(self, x: Sample, jobs: int, w: Any, t: Any) -> None:
         coder = self._coder()
@@ -102,7 +117,7 @@ class Learner:
 
     def is_anomaly(self, x: Sample, judge: Judge) -> bool:
         with self.lock:
-            self.step(x, judge.jobs)
+            self.answer(x, judge.jobs)
             return self.engine.is_alarm(judge)
 
     def log_density(self, x: Sample, judge: Judge) -> float:

@@ -80,6 +80,7 @@ class DetectorSection(Section):
 
     density: str | None = None
     false_alarm_rate: float | None = None
+    contamination: float | None = None
     epsilon: float | None = None
 
 

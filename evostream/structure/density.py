@@ -27,14 +27,14 @@ class Density(Packed):
     cluster: Annotated[np.ndarray, Axes("components", within="clusters")]
     log_peak: Annotated[np.ndarray, Axes("components")]  # of its share of the weight times det W
     mean: Annotated[np.ndarray, Axes("blocks", "d", "lanes")]
-    whitener: Annotated[np.ndarray, Axes("blocks", "rows", "d", "lanes")]
+    whitener: Annotated[np.ndarray, Axes("blocks", "rows", "d", "lanes", aligned=True)]
 
     # For the sample at hand: the squared distances, the log densities but for their term in 2π, and the
     # component of a cluster that fits best.
     distances: PerComponent = SCRATCH
     fits: PerComponent = SCRATCH
     best: ScratchInt = 0
-    gaps: Annotated[np.ndarray, Axes("d", "lanes", scratch=True)] = SCRATCH
+    gaps: Annotated[np.ndarray, Axes("d", "lanes", scratch=True, aligned=True)] = SCRATCH
     image: Annotated[np.ndarray, Axes("d", scratch=True)] = SCRATCH
     basis: Annotated[np.ndarray, Axes("rows", "d", scratch=True)] = SCRATCH
 
@@ -70,19 +70,27 @@ def measure_components(density: Density, x: np.ndarray, n_observed: int) -> None
         for j in range(d):
             gap = x[j] - lanes.load(mean, j) if x[j] == x[j] else lanes.spread(0.0)
             lanes.store(gaps, j, gap)
-        for row in range(d):
-            if len(whitener) < d:
-                image = lanes.load(whitener, row) * lanes.load(gaps, row)
-            else:
-                # Two sums, as each addition waits for the one before.
-                start, image, odd = row * whitener.shape[1], lanes.spread(0.0), lanes.spread(0.0)
-                for j in range(0, row, 2):
-                    image = image + lanes.load(whitener, start + j) * lanes.load(gaps, j)
-                    odd = odd + lanes.load(whitener, start + j + 1) * lanes.load(gaps, j + 1)
-                if row % 2 == 0:
-                    image = image + lanes.load(whitener, start + row) * lanes.load(gaps, row)
-                image = image + odd
+        for j in range(d if len(whitener) < d else 0):
+            image = lanes.load(whitener, j) * lanes.load(gaps, j)
             total = total + image * image
+        # Four rows at a time, which share the loads of the gaps and do not wait for each other's sums.
+        for row in range(0, d if len(whitener) == d else 0, 4):
+            step, left = whitener.shape[1], min(d - row, 4) - 1
+            first = row * step
+            second, third, fourth = (
+                first + min(left, 1) * step,
+                first + min(left, 2) * step,
+                first + left * step,
+            )
+            a = b = c = e = lanes.spread(0.0)
+            for j in range(row + left + 1):
+                gap = lanes.load(gaps, j)
+                a, b = a + lanes.load(whitener, first + j) * gap, b + lanes.load(whitener, second + j) * gap
+                c, e = c + lanes.load(whitener, third + j) * gap, e + lanes.load(whitener, fourth + j) * gap
+            total = total + a * a
+            total = total + b * b if left > 0 else total
+            total = total + c * c if left > 1 else total
+            total = total + e * e if left > 2 else total
         for k in range(block * WIDTH, min((block + 1) * WIDTH, len(fits))):
             distance, log_peak = lanes.lane_of(total, k % WIDTH), density.log_peak[k]
             if n_observed < d:

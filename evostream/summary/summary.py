@@ -44,7 +44,9 @@ class Summary(Packed):
     n_cells: Annotated[int, Axes(within="cells")]
     metric: Metric
     gates: Gates
-    places: Annotated[np.ndarray, Axes("d", "cells", dtype=np.float32)]  # the means in the metric
+    places: Annotated[
+        np.ndarray, Axes("d", "cells", dtype=np.float32, aligned=True)
+    ]  # the means in the metric
     width_penalty: Singles  # what a cell's width adds to squared distances from it
     cell_gate: Singles  # the squared distance up to which it takes a sample
 
