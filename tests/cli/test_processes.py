@@ -11,12 +11,13 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import numba
 import pytest
 
 from evostream import load
 from evostream.cli.checkpoints import Checkpoints
 from evostream.cli.signals import Stopped, StopSignals
-from evostream.cli.stopwatch import CACHED, COMPILING, NOT_CACHED
+from evostream.cli.stopwatch import CACHED, COMPILING, NOT_CACHED, watching_compiles
 from tests.cli.support import HEADER, ROOT, answers, facts, lines, points, wait_for, write_table
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and terminals")
@@ -148,6 +149,14 @@ app(["run", "in.csv"])
 def test_a_cold_start_says_that_it_is_compiling(start, tmp_path):
     cold = start("run", write_table("in.csv", points(30)), NUMBA_CACHE_DIR=str(tmp_path / "empty"))
     assert cold.stderr.readline() == f"{COMPILING} {CACHED}\n"
+
+
+def test_compiling_shows_its_progress(monkeypatch):
+    monkeypatch.setattr("evostream.cli.stopwatch.PROGRESS_SECONDS", 0)
+    notes = []
+    with watching_compiles(notes.append):
+        assert [numba.njit(lambda x: x)(x) for x in (1, 2)] == [1, 2]
+    assert [note.rpartition(" ")[2] for note in notes[1:]] == ["1", "2"]
 
 
 def test_an_install_with_nowhere_to_write_says_so(start, tmp_path):
