@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from evostream.adaptation.identity import Event as Event
     from evostream.estimators.clusterer import EvolvingGaussianClusterer as EvolvingGaussianClusterer
     from evostream.estimators.clusters import Cluster as Cluster
+    from evostream.estimators.clusters import Hierarchy as Hierarchy
     from evostream.estimators.detector import MultivariateGaussianAnomaly as MultivariateGaussianAnomaly
     from evostream.estimators.detector import Processed as Processed
     from evostream.estimators.model_file import ModelFileError as ModelFileError
@@ -29,6 +30,7 @@ _HOMES = {
     "Columns": "estimators.tables",
     "Event": "adaptation.identity",
     "EvolvingGaussianClusterer": "estimators.clusterer",
+    "Hierarchy": "estimators.clusters",
     "ModelFileError": "estimators.model_file",
     "Monitor": "estimators.monitor",
     "MultivariateGaussianAnomaly": "estimators.detector",

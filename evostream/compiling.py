@@ -77,8 +77,11 @@ def exclusive_kernel(function: Function) -> Function:
 
 
 def subroutine(function: Function) -> Function:
-    """A kernel that only other kernels call. It compiles faster, and is cached as part of them."""
-    return cast(Function, _njit(no_cpython_wrapper=True, **_BARE)(function))
+    """A kernel that only other kernels call. It compiles faster, and is cached as part of them.
+
+    LLVM always inlines it, or a process that compiles could round otherwise than one that reads the cache.
+    """
+    return cast(Function, _njit(no_cpython_wrapper=True, forceinline=True, **_BARE)(function))
 
 
 def inlined(function: Function) -> Function:

@@ -75,6 +75,15 @@ class Engine:
         """The successor of this engine, for more features."""
         return Engine(self.settings, growth.with_features(self.state, d, self.settings), self.events)
 
+    def regrouped(self, settings: Settings) -> Engine:
+        """A copy with those settings, after a pass."""
+        state = copy.deepcopy(self.state)
+        if not state.summary.n_cells:
+            return Engine(settings, state, self.events)
+        state, cells = upkeep.with_true_weights(state)
+        state, events = upkeep.after_pass(state, cells, state.tracks, settings, [])
+        return Engine(settings, state, (*self.events, *events))
+
     def upkeep(self) -> None:
         clock = self.state.clock
         state, events = upkeep.upkept(self.state, self.settings)

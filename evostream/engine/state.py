@@ -16,6 +16,7 @@ from evostream.engine.settings import DIAGONAL, FULL, SUBSPACE, Settings
 from evostream.gaussian.lanes import WIDTH
 from evostream.packing import NONE, SCRATCH, Axes, Packed, ScratchFloat, ScratchInt, assemble
 from evostream.structure.density import Density
+from evostream.structure.tree import Tree
 from evostream.summary.categories import SLOTS, Vocabulary, sketch_width
 from evostream.summary.clock import Clock
 from evostream.summary.subspace import RANK, Subspace
@@ -32,6 +33,7 @@ class State(Packed):
     subspace: Subspace
     summary: Summary
     density: Density
+    tree: Tree
     tracks: Tracks
     next_id: int
     adapts: int  # whether half_life is "auto"
@@ -101,7 +103,16 @@ def axes_of(n_features: int, n_columns: int, form: str) -> dict[str, int]:
 def blank_state(settings: Settings, n_features: int = 0, form: str = FULL, capacity: int = 1) -> State:
     """A state that has learned nothing."""
     lengths = axes_of(n_features, settings.n_columns, form) | {"cells": capacity, "lanes": WIDTH}
-    lengths |= {"components": 0, "blocks": 0, "clusters": 0, "records": N_RECORDS, "bins": BINS}
+    lengths |= {
+        "components": 0,
+        "blocks": 0,
+        "joins": 0,
+        "pair": 2,
+        "levels": 0,
+        "clusters": 0,
+        "records": N_RECORDS,
+        "bins": BINS,
+    }
     values = {
         "clock.half_life": settings.half_life,
         "adapts": int(settings.adapts),

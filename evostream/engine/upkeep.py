@@ -19,6 +19,7 @@ from evostream.gaussian import matrices
 from evostream.packing import NONE
 from evostream.structure.fitted import Components
 from evostream.structure.regrouping import find_structure, structure_within
+from evostream.structure.tree import Tree
 from evostream.summary.cells import Cells
 from evostream.summary.compression import compressed
 from evostream.summary.evidence import as_evidence
@@ -39,6 +40,7 @@ class Found(NamedTuple):
     metric: Metric
     cloud: Cloud
     components: Components
+    tree: Tree
     clusters: Cells
     tracks: Tracks
     next_id: int
@@ -122,6 +124,7 @@ def installed(state: State, found: Found, settings: Settings, **changes: Any) ->
     return state.replace(
         summary=Summary.of(cells._replace(mass=mass), found.metric, capacity),
         density=found.components.density(found.metric),
+        tree=found.tree,
         trust=trust,
         whole=Whole.of(cells, state.n_features),
         tracks=found.tracks,
@@ -139,7 +142,15 @@ def within_clusters(state: State, cells: Cells, metric: Metric, scales: Scales, 
     cells = cells._replace(component=kept.mixture.groups)
     tracks, clusters = _aimed(state.tracks, evidence, cells.cluster, metric, scales)
     return Found(
-        cells, metric, cloud, Components.of(kept, cloud, completed.mean), clusters, tracks, state.next_id, []
+        cells,
+        metric,
+        cloud,
+        Components.of(kept, cloud, completed.mean),
+        Tree.unknown(),
+        clusters,
+        tracks,
+        state.next_id,
+        [],
     )
 
 
@@ -184,7 +195,9 @@ def _passed(
         cells._replace(cluster=cluster, component=component),
         max(next_id, int(heirs.id.max()) + 1),
     )
-    return Found(cells, metric, cloud, components, clusters, heirs, next_id, succession.events)
+    hierarchy = structure.hierarchy
+    tree = Tree(hierarchy.joins, hierarchy.heights, hierarchy.levels) if hierarchy else Tree.unknown()
+    return Found(cells, metric, cloud, components, tree, clusters, heirs, next_id, succession.events)
 
 
 def _aimed(

@@ -14,7 +14,7 @@ from evostream.adaptation.identity import Event
 from evostream.engine.step import LEARN, PREDICT
 from evostream.estimators import arguments, learner_file, model_file, sharing
 from evostream.estimators.categories import column_names
-from evostream.estimators.clusters import Cluster, summarise
+from evostream.estimators.clusters import Cluster, Hierarchy, hierarchy_of, summarise
 from evostream.estimators.features import Sample
 from evostream.estimators.learner import Learner
 from evostream.estimators.model_file import Contents
@@ -195,6 +195,20 @@ class EvolvingGaussianClusterer(base.Clusterer):
         """The last 1,000 births, merges, splits, removals and returns, the oldest first."""
         return list(self._learner.engine.events)
 
+    @property
+    def hierarchy(self) -> Hierarchy:
+        """How the components join into clusters, and those into one."""
+        return hierarchy_of(self._learner)
+
+    @property
+    def levels(self) -> list[int]:
+        """The numbers of clusters that the data support, best first."""
+        return self.hierarchy.levels
+
+    def cut(self, k: int) -> Self:
+        """A new model that has k clusters at once, and keeps to that number as it goes on learning."""
+        return self.clone({"n_clusters": k}, include_attributes=True)
+
     def merge(self, *others: EvolvingGaussianClusterer) -> Self:
         """A new model that knows what this one and the others do. It keeps this one's settings and ids."""
         for other in others:
@@ -249,9 +263,15 @@ class EvolvingGaussianClusterer(base.Clusterer):
                 raise ValueError(
                     f"{name} cannot change once a model has learned. Clone it without its attributes."
                 )
-        settings = clone._learner.engine.settings
-        clone._learner = copy.deepcopy(self._learner)
-        clone._learner.engine.settings = settings
+        settings, earlier = clone._learner.engine.settings, self._learner.engine.settings
+        clone._learner = learner = copy.deepcopy(self._learner)
+        learner.engine.settings = settings
+        if (settings.n_clusters, settings.measure, settings.threshold) != (
+            earlier.n_clusters,
+            earlier.measure,
+            earlier.threshold,
+        ):
+            learner.engine = learner.engine.regrouped(settings)
         return clone
 
     def _with(self, learner: Learner) -> Self:

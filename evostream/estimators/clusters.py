@@ -109,3 +109,45 @@ def _shares(learner: Learner, counts: np.ndarray) -> dict[Hashable, dict[Categor
             learner.categories.get(known[slot]): float(own[slot] / own.sum()) for slot in commonest
         }
     return shares
+
+
+class Hierarchy(NamedTuple):
+    """How a model's components join into clusters, and those into one. Noise and dormant ones are left out.
+
+    Parameters
+    ----------
+    linkage
+        A linkage matrix for `scipy.cluster.hierarchy`. Its heights are separations, in standard errors.
+    clusters, weights
+        For each leaf, the id of its cluster, and its weight.
+    levels
+        The numbers of clusters that the data support, best first.
+
+    Examples
+    --------
+    >>> from evostream import EvolvingGaussianClusterer
+    >>> model = EvolvingGaussianClusterer()
+    >>> model.learn_many([[0.0], [9.0]] * 50)
+    >>> model.hierarchy.weights.tolist(), model.hierarchy.linkage.shape
+    ([50.0, 50.0], (1, 4))
+
+    """
+
+    linkage: np.ndarray
+    clusters: np.ndarray
+    weights: np.ndarray
+    levels: list[int]
+
+
+def hierarchy_of(learner: Learner) -> Hierarchy:
+    with learner.lock:
+        engine = learner.engine
+        if not len(engine.state.tree.levels):
+            engine = engine.regrouped(engine.settings)
+        state, cells = engine.state, engine.cells()
+        weights = np.bincount(cells.component + 1, cells.weight, len(state.density.cluster) + 1)[1:]
+    linkage, leaves = state.tree.linkage()
+    if not len(leaves):
+        leaves = np.flatnonzero(state.density.cluster == 0)[:1]
+    ids = state.tracks.id[state.density.cluster[leaves]]
+    return Hierarchy(linkage, ids, weights[leaves], state.tree.levels.tolist())

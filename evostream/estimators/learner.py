@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import struct
 import threading
@@ -57,7 +58,12 @@ class Learner:
 
     def __getstate__(self) -> dict[str, Any]:
         with self.lock:
-            return self.__dict__ | {"lock": None}
+            # Copied here, as another thread may learn while the caller goes through it.
+            return self.__dict__ | {
+                "lock": None,
+                "engine": copy.deepcopy(self.engine),
+                "categories": dict(self.categories),
+            }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         for name, value in (state | {"lock": threading.RLock()}).items():

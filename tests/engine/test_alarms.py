@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 from sklearn.metrics import roc_auc_score
 
 from evostream import MultivariateGaussianAnomaly
 from evostream.detection.alarms import WARM_UP
+from tests.estimators.support import clusterer_on, knowledge
 
 CLEAN = {
     "gaussian": lambda rng, shape: rng.normal(size=shape),
@@ -86,3 +88,58 @@ def test_a_wide_cluster_does_not_take_all_the_alarms():
     detector = MultivariateGaussianAnomaly()
     assert detector.process_many(rows).anomaly[is_wide].mean() < 0.01
     assert detector.is_anomaly({0: -10, 1: 0})
+
+
+@pytest.mark.parametrize(("d", "share", "size"), [(8, 0.1, 5), (8, 0.01, 5), (3, 0.2, 30), (1, 0.03, 50)])
+def test_sparse_counts_stay_quiet(d, share, size):
+    rng = np.random.default_rng(d)
+    rows = (rng.random((40_000, d)) < share) * rng.poisson(size, (40_000, d))
+    assert MultivariateGaussianAnomaly().process_many(rows).anomaly[10_000:].mean() < 0.003
+
+
+def test_a_daily_square_wave_stays_quiet():
+    level = lfilter([0.2], [1, -0.8], np.tile(np.repeat([20.0, 80.0], [180, 108]), 20))
+    rows = level * np.random.default_rng(0).uniform(0.9, 1.1, len(level))
+    assert MultivariateGaussianAnomaly().process_many(rows[:, None]).anomaly[600:].mean() < 0.005
+
+
+def test_one_long_fault_does_not_deafen_it_to_a_smaller_one():
+    rows = np.random.default_rng(0).normal(size=(9000, 2))
+    rows[5000:5400, 0] += np.linspace(0, 60, 400)
+    rows[8000:8020, 1] -= 12
+    assert MultivariateGaussianAnomaly().process_many(rows).anomaly[8000:8020].all()
+
+
+def test_a_stated_share_of_faults_is_flagged_though_they_form_a_cluster():
+    rng = np.random.default_rng(0)
+    is_faulty = rng.random(15_000) < 0.06
+    rows = rng.standard_t(5, (15_000, 4)) + 25 * is_faulty[:, None]
+    unaware, told = (
+        MultivariateGaussianAnomaly(contamination=share).process_many(rows).anomaly for share in (None, 0.06)
+    )
+    assert unaware[is_faulty].mean() < 0.5
+    assert told[is_faulty].mean() > 0.9 and is_faulty[told].mean() > 0.9
+
+
+@pytest.mark.parametrize("density", ["mixture", "single", "independent"])
+def test_a_detector_that_is_attached_later_changes_nothing_and_alarms_at_its_rate(density):
+    rows = np.random.default_rng(0).standard_t(4, (80_000, 3))
+    model = clusterer_on(rows[:60_000])
+    before = knowledge(model)
+    reader = MultivariateGaussianAnomaly(model, learn=False, density=density, false_alarm_rate=0.02)
+    assert 0.012 < reader.process_many(rows[60_000:]).anomaly.mean() < 0.03
+    assert knowledge(model) == before
+
+
+def test_reasons_and_usual_values_are_those_from_before_each_row():
+    rows = np.random.default_rng(0).normal([50, 7], [3, 1], (3400, 2))
+    rows[3000:, 0] += 40
+    detector, twin = MultivariateGaussianAnomaly(), MultivariateGaussianAnomaly()
+    answers, reasons = detector.explain_many(rows)
+    assert list(reasons) == np.flatnonzero(answers.anomaly).tolist() and set(range(3000, 3400)) <= set(
+        reasons
+    )
+    twin.learn_many(rows[:3399])
+    last = dict(enumerate(rows[3399]))
+    assert (reasons[3399], reasons[3399].usual) == (twin.explain_one(last), twin.usual_one(last))
+    assert reasons[3399][0] > 0.95 and reasons[3399].usual[0] == pytest.approx((50, 3), abs=1)

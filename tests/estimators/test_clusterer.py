@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 import pytest
+from scipy.cluster.hierarchy import cut_tree
 
 from evostream import EvolvingGaussianClusterer, MultivariateGaussianAnomaly
 from evostream.packing import leaves
@@ -256,3 +257,27 @@ def test_a_notebook_gets_the_clusters_with_names_escaped(model):
     assert "900 samples, 3 features, 3 clusters" in html
     assert "&lt;b&gt;" in html
     assert "<b>" not in html
+
+
+def test_another_count_takes_effect_at_once():
+    truth = np.random.default_rng(0).integers(4, size=3000)
+    rows = np.random.default_rng(1).normal(np.array([[0, 0], [0, 8], [50, 0], [50, 8]])[truth])
+    model = clusterer_on(rows)
+    before, pairs = knowledge(model), model.cut(2)
+    assert same_partition(pairs.predict_many(rows), truth // 2)
+    assert knowledge(model.clone({"n_clusters": 2}, include_attributes=True)) == knowledge(pairs)
+    assert [len(model.cut(k).clusters) for k in (1, 3, 4, 7)] == [1, 3, 4, 7]
+    assert (knowledge(model), model.levels[:2]) == (before, [4, 2])
+    assert len(model.clone({"threshold": -math.inf}, include_attributes=True).clusters) > 4
+    pairs.learn_many(rows)
+    assert len(pairs.clusters) == 2
+
+
+@pytest.mark.parametrize("n", [0, 1, 900])
+def test_the_hierarchy_is_a_linkage_whose_best_level_is_the_clusters(n):
+    model = clusterer_on(X[:n] ** [1, 1, 2])
+    linkage, clusters, weights, levels = model.hierarchy
+    assert (set(clusters.tolist()), levels[:1]) == (set(model.clusters), [len(model.clusters)] if n else [])
+    assert len(linkage) == max(len(clusters) - 1, 0) and 0.95 * n <= weights.sum() <= n
+    if len(linkage):
+        assert same_partition(cut_tree(linkage, levels[0]).ravel(), clusters)
