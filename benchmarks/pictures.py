@@ -1,6 +1,6 @@
 """The pictures in docs/images, other than the paper's.
 
-python benchmarks/pictures.py [evolving] [cpu-memory] [plots] [tutorials] [--into FOLDER]
+python benchmarks/pictures.py [incident] [evolving] [cpu-memory] [plots] [tutorials] [--into FOLDER]
 
 `plots` and `tutorials` run the code in their pages, so those pictures are what a reader gets.
 """
@@ -16,10 +16,12 @@ import matplotlib
 import numpy as np
 from matplotlib import pyplot
 from PIL import Image
+from pyarrow import csv
 
-from evostream import Columns, EvolvingGaussianClusterer, MultivariateGaussianAnomaly, plot
+from evostream import Columns, EvolvingGaussianClusterer, Monitor, MultivariateGaussianAnomaly, plot
 from evostream.generators import Servers
 from evostream.plot.common import ALARM, MUTED
+from evostream.report import RunLog
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 DOTS_PER_INCH = 100
@@ -43,6 +45,25 @@ def save(source, target):
 def save_figure(figure, target):
     figure.savefig(file := io.BytesIO(), format="png", dpi=DOTS_PER_INCH)
     save(file, target)
+
+
+def incident(folder):
+    """The shop's incident that no fixed limit would catch: a night's traffic at noon."""
+    table, names = csv.read_csv(DOCS.parent / "datasets" / "shop.csv"), ["requests", "latency", "cpu"]
+    X, t = (
+        Columns(names, np.column_stack([table[name].to_numpy() for name in names])),
+        table["time"].to_numpy(),
+    )
+    monitor, log = Monitor(), RunLog()
+    log.add(monitor, X, None, monitor.process_many(X, t), t=t)
+    rank, found = next((rank, one) for rank, one in enumerate(log.incidents, 1) if one.kind == "season")
+    figure = pyplot.figure(figsize=(9, 3.6), layout="constrained")
+    panels = plot.incident(log, rank, figure=figure)
+    figure.suptitle(
+        f"{log.axis.moment(found.start)}   {found.sentence}", x=0.01, ha="left", size=11, color=ALARM
+    )
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower left", ncols=3, frameon=False)
+    save_figure(figure, folder / "incident.png")
 
 
 def evolving_stream():
@@ -128,6 +149,7 @@ def tutorials(folder):
 
 
 PARTS = {
+    "incident": incident,
     "evolving": evolving,
     "cpu-memory": cpu_memory,
     "plots": lambda folder: from_page("plots", folder),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+from collections.abc import Iterable
 
 # Numbers are written out between these sizes, and with an exponent beyond them.
 SMALLEST_PLAIN, LARGEST_PLAIN = 1e-4, 1e15
@@ -29,3 +30,13 @@ def rounded(value: float, deviation: float) -> str:
 def spread(mean: float, deviation: float) -> str:
     """Mean ± deviation, or a dash for a feature that was never seen."""
     return "–" if math.isnan(mean) else f"{rounded(mean, deviation)} ± {rounded(deviation, deviation)}"
+
+
+def shares_text(shares: Iterable[tuple[object, float]], most: int) -> str:
+    """A category's commonest values. None stands for those too rare to be counted apart.
+
+    >>> shares_text([("east", 0.7), (None, 0.2), ("west", 0.1)], 2)
+    'east 70%, others 20%'
+    """
+    first = list(shares)[:most]
+    return ", ".join(f"{'others' if value is None else value} {share:.0%}" for value, share in first) or "–"

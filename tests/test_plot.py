@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from evostream import Cluster, Columns, Event, EvolvingGaussianClusterer, MultivariateGaussianAnomaly
+from evostream.estimators.clusters import Hierarchy
 
 matplotlib = pytest.importorskip("matplotlib")
 
@@ -21,7 +22,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 class Given(EvolvingGaussianClusterer):
     """A model that says what a test tells it to."""
 
-    clusters = features = events = n_samples = None
+    clusters = dormant = features = events = n_samples = hierarchy = None
 
     def __init__(self, clusters=(), events=(), n_samples=0):
         clusters = clusters if isinstance(clusters, dict) else dict(enumerate(clusters))
@@ -29,7 +30,7 @@ class Given(EvolvingGaussianClusterer):
             id: Cluster(float(w), *map(np.array, moments)) for id, (w, *moments) in clusters.items()
         }
         self.features = tuple(f"f{i}" for c in [*self.clusters.values()][:1] for i in range(len(c.mean)))
-        self.events, self.n_samples = list(events), n_samples
+        self.events, self.n_samples, self.dormant = list(events), n_samples, {}
 
 
 def drawn(function, *arguments, **keywords):
@@ -125,10 +126,42 @@ def test_of_many_clusters_the_heaviest_are_drawn():
     assert "of 900 clusters" in ax.get_title("right")
 
 
-def test_an_id_does_not_cover_that_of_a_heavier_cluster():
-    model = Given([(weight, [x, 0.0], np.eye(2)) for weight, x in [(5, 0.1), (10, 0.0), (1, 9.0)]])
-    ax = drawn(plot.clusters, model)
-    assert (len(ax.patches), texts(ax)) == (3, ["1", "2"])
+def test_clusters_in_one_place_each_have_an_id_that_covers_no_other():
+    ax = drawn(plot.clusters, Given([(30 - i, [i / 100, 0.0], np.eye(2)) for i in range(20)]))
+    assert texts(ax) == list(map(str, range(20)))
+    assert ax.texts[0].xyann == pytest.approx((0, 0))
+    spots = np.array([text.xyann for text in ax.texts]) / ax.viewLim.size
+    gaps = np.abs(spots[:, None] - spots).max(axis=2)
+    assert gaps[np.triu_indices(20, 1)].min() >= ellipses.LABEL_GAP - 1e-9
+
+
+def test_alarms_lie_beneath_the_ellipses():
+    X = blobs(400, 2)
+    ax = drawn(plot.clusters, trained(X), X, anomaly=np.arange(400) < 200)
+    assert len(alarms_in(ax)) == 200
+    assert max(c.get_zorder() for c in ax.collections) < min(p.get_zorder() for p in ax.patches)
+
+
+def test_a_profile_is_the_gap_to_the_other_clusters_in_deviations_of_the_whole():
+    rng = np.random.default_rng(0)
+    parts = [rng.normal(mean, 1, (n, 3)) * [1, 1e6, 0] for n, mean in [(300, 0), (200, [9, 0, 0]), (100, 4)]]
+    ax = drawn(plot.profiles, Given([(len(part), part.mean(axis=0), part.var(axis=0)) for part in parts]))
+    deviation = np.vstack(parts).std(axis=0) + np.array([0, 0, 1])
+    expected = [
+        (part.mean(axis=0) - np.vstack(parts[:at] + parts[at + 1 :]).mean(axis=0)) / deviation
+        for at, part in enumerate(parts)
+    ]
+    np.testing.assert_allclose(ax.images[0].get_array().T, expected, atol=1e-9)
+
+
+def test_a_dendrogram_joins_at_the_linkages_heights():
+    model = Given()
+    linkage = np.array([[0, 2, 0.5, 2], [1, 4, 30, 3], [3, 5, 2000, 4]])
+    model.hierarchy = Hierarchy(linkage, np.array([7, 4, 7, 9]), np.ones(4), [3, 2])
+    ax = drawn(plot.dendrogram, model)
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["9", "4", "7"]
+    assert [x for (x, _), (other, _) in ax.collections[0].get_segments() if x == other] == [0.5, 30, 2000]
+    assert ax.get_title("right").endswith("3, 2")
 
 
 @pytest.mark.parametrize(
@@ -167,7 +200,7 @@ def test_names_are_not_formulas():
 
 
 def test_nothing_to_draw():
-    for function in (plot.clusters, plot.history):
+    for function in (plot.clusters, plot.history, plot.profiles, plot.dendrogram):
         assert texts(drawn(function, EvolvingGaussianClusterer())) == ["No clusters yet"]
     assert texts(drawn(plot.scores, [], [])) == ["No scores"]
 
@@ -176,29 +209,31 @@ def test_short_scores_are_drawn_as_they_are():
     ax = drawn(plot.scores, [0.1, np.nan, 0.9, 0.3], [False, False, True, False], t=[10, 20, 40, 30])
     assert ax.lines[0].get_xydata().tolist() == [[10, 0.1], [30, 0.3], [40, 0.9]]
     assert alarms_in(ax).tolist() == [[40, 0.9]]
+    assert list(ax.lines[1].get_ydata()) == [0.9, 0.9]
 
 
 @pytest.mark.parametrize("zone", [None, UTC])
 def test_scores_by_date(zone):
     times = [datetime(2024, 5, 1, tzinfo=zone) + timedelta(hours=hour) for hour in range(3)]
     ax = drawn(plot.scores, [0.1, 0.9, 0.2], [False, True, False], t=times)
-    assert matplotlib.dates.num2date(alarms_in(ax)[0, 0]) == times[1].replace(tzinfo=UTC)
+    assert alarms_in(ax)[0, 0] == pytest.approx(matplotlib.dates.date2num(times[1]), abs=1e-9)
 
 
-@pytest.mark.parametrize("batch", [100_001, 777])
-def test_a_long_run_keeps_its_means_and_worst_alarms_however_it_is_cut(batch):
+def test_a_long_run_keeps_its_alarms():
     score = np.random.default_rng(0).uniform(0, 0.5, 100_001)
     score[[5, 6, 70_000, 100_000]] = 0.9, 0.8, 0.7, 0.95
-    line = timeline.Timeline()
-    for start in range(0, len(score), batch):
-        part = score[start : start + batch]
-        line.add(start + np.arange(len(part)), part, part > 0.6)
-    ax = drawn(line.draw, label="row")
-    starts = range(0, len(score), line.width)
-    assert timeline.STRETCHES / 2 < len(starts) <= timeline.STRETCHES
-    expected = [(start, score[start : start + line.width].mean()) for start in starts]
-    np.testing.assert_allclose(ax.lines[0].get_xydata(), expected)
+    ax = drawn(plot.scores, score, score > 0.6)
+    assert timeline.STRETCHES / 2 < len(ax.lines[0].get_xdata()) <= timeline.STRETCHES
     assert alarms_in(ax).tolist() == [[5, 0.9], [70_000, 0.7], [100_000, 0.95]]
+    assert ax.lines[1].get_label() == "alarms begin at 0.70"
+
+
+@pytest.mark.parametrize("row", [0, 3, 6])
+def test_one_wild_stamp_is_left_out(row):
+    times = np.arange(7.0) * 60
+    assert timeline.in_order(times[::-1]).tolist() == list(range(7))[::-1]
+    times[row] = 1e12
+    assert timeline.in_order(times).tolist() == [other for other in range(7) if other != row]
 
 
 def lives_in(ax):
@@ -220,6 +255,13 @@ def test_history_follows_the_events():
     ax = drawn(plot.history, Given({2: (9, [0.0], [1.0])}, events, 1000))
     assert lives_in(ax) == {0: (1, 600), 2: (200, 1000), 3: (300, 800)}
     assert ax.get_ylabel() == "cluster (3 of 4)"
+
+
+def test_history_shows_a_cluster_that_stops_and_returns():
+    events = [Event("birth", 1, (), (0,)), Event("removal", 300, (0,), ()), Event("return", 700, (), (0,))]
+    ax = drawn(plot.history, Given([(9, [0.0], [1.0])], events, 1000))
+    assert [segment[:, 0].tolist() for segment in ax.collections[0].get_segments()] == [[1, 300], [700, 1000]]
+    assert [text.get_text() for text in ax.get_legend().texts] == ["birth", "stop", "return"]
 
 
 def test_history_starts_where_the_events_are_cut_off():

@@ -60,6 +60,10 @@ Sources = Annotated[
         help="CSV, TSV, JSON Lines or Parquet, gzipped or not; a folder or a glob; - for standard input.",
     ),
 ]
+Key = Annotated[
+    str | None,
+    Option("--key", metavar="KEY", help="Show only this key of a fleet, such as web-1 or east,web-1."),
+]
 Report = Annotated[
     Path | None, Option(metavar="PAGE.html", help="Write a page of what happened, with charts.")
 ]
@@ -164,6 +168,7 @@ def watch(
         str | None,
         Option(metavar="[HOST:]PORT", help="Serve metrics for Prometheus. Default host: 127.0.0.1."),
     ] = None,
+    report: Report = None,
     config: ConfigFile = None,
     strict: Strict = False,
     quiet: Quiet = False,
@@ -218,17 +223,19 @@ def inspect(
     model: Annotated[Path, Argument(metavar="MODEL", help="A saved model.")],
     features: Annotated[list[str] | None, Option(metavar="A,B", help="The features to show.")] = None,
     events: Annotated[
-        int, Option(metavar="N", min=0, help=f"How many events to show. Default: {SHOWN_EVENTS}.")
+        int,
+        Option(metavar="N", min=0, help=f"How many events and incidents to show. Default: {SHOWN_EVENTS}."),
     ] = SHOWN_EVENTS,
     as_json: Annotated[bool, Option("--json", help="Print everything as one JSON object.")] = False,
+    key: Key = None,
 ) -> None:
-    """Show a saved model's clusters and recent events.
+    """Show a saved model's clusters, recent events and incidents, or a fleet's keys.
 
     Each cluster is given as mean ± standard deviation.
     """
     from evostream.cli.inspect import inspect
 
-    inspect(model, features, events, as_json)
+    inspect(model, features, events, as_json, key)
 
 
 @command
@@ -258,8 +265,9 @@ def report(
         Path, Option("--output", "-o", metavar="PAGE.html", help="Where to write the page. Required.")
     ],
     title: Annotated[str | None, Option(metavar="TEXT", help="Default: the model's file name.")] = None,
+    key: Key = None,
 ) -> None:
     """Write one self-contained page about a saved model."""
     from evostream.cli.report import report
 
-    report(model, output, title)
+    report(model, output, title, key)

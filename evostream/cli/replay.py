@@ -32,7 +32,7 @@ def replay(config: Path, as_json: bool, strict: bool, report: Path | None) -> No
     detector = new_detector(settings)
     refuse_overwriting([report], [config, settings.file])
     page = Page(report, "--report", config.name) if report else None
-    scorer = Scorer(detector, page.log if page else None)
+    scorer = Scorer(detector, page)
     metrics = Metrics()
     with open_source(settings) as (table, options), watching_compiles(tell) as stopwatch, telling_warnings():
         reader = SampleReader(table, options, strict=strict, notify=warn)

@@ -50,11 +50,10 @@ def run(flags: dict[str, Any]) -> None:
             detector = resumed_detector(saved, cast(Path, options.model), settings, learns=not options.freeze)
         return Scorer(
             detector,
-            page.log if page else None,
+            page,
             learns=not options.freeze,
             explains=options.explain,
             saves_clusterer=isinstance(saved, evostream.EvolvingGaussianClusterer),
-            has_one_input=len(routes) == len(routes[0].origins) == 1,
         )
 
     execute(options, settings, routes, scorer, page)
@@ -116,7 +115,7 @@ def _check_together(options: JobOptions, settings: Config, sources: Sequence[Pat
 def page_for(options: JobOptions, routes: Sequence[Route]) -> Page | None:
     origins = [origin for route in routes for origin in route.origins]
     title = name_of(origins[0]) if len(origins) == 1 else f"{len(origins):,} files"
-    return Page(options.report, "--report", title) if options.report else None
+    return Page(options.report, "--report", title, len(origins) == 1) if options.report else None
 
 
 def execute(

@@ -20,10 +20,8 @@ from evostream.files.writing import Added
 
 if TYPE_CHECKING:
     from evostream import MultivariateGaussianAnomaly
-    from evostream.report import RunLog
+    from evostream.cli.report import Page
 
-# A report explains an alarm by the model as it is up to this many rows later, before it has drifted far.
-LOGGED_ROWS = 1000
 # As many reasons as anyone reads. One with a smaller share than this is no reason, unless it is the first.
 MOST_REASONS, LEAST_SHARE = 3, 0.05
 
@@ -83,7 +81,7 @@ def main_reasons(shares: Mapping[Hashable, float]) -> list[tuple[Hashable, float
 
 
 class Scorer(Answerer):
-    """Gives samples to a detector or a fleet of them, and its answers to the log of a report.
+    """Gives samples to a detector or a fleet of them, and its answers to the page of a report.
 
     With `saves_clusterer`, a saved clusterer stays a clusterer, for the program that made it.
     """
@@ -91,22 +89,19 @@ class Scorer(Answerer):
     def __init__(
         self,
         detector: Any,
-        log: RunLog | None = None,
+        page: Page | None = None,
         *,
         learns: bool = True,
         explains: bool = False,
         saves_clusterer: bool = False,
-        has_one_input: bool = True,
     ) -> None:
         self.use(detector, learns)
         self.explains = explains
         self.blank = {"cluster": np.empty(0, np.int64), "score": np.empty(0), "anomaly": np.empty(0, bool)}
         if explains:
             self.blank["reasons"] = np.empty(0, object)
-        self._log = log
+        self._page = page
         self._saves_clusterer = saves_clusterer
-        self._has_one_input = has_one_input
-        self._rows = 0
 
     def use(self, detector: Any, learns: bool) -> None:
         """Answer with this detector, or fleet of them, from now on."""
@@ -126,27 +121,17 @@ class Scorer(Answerer):
         return {"clusters": f"{len(self.detector.clusterer.clusters):,}", "alarms": f"{alarms:,}"}
 
     def answer(self, samples: Samples) -> Added:
-        if self._log is None or len(samples) <= LOGGED_ROWS:
-            return self._answer(samples)
-        starts = range(0, len(samples), LOGGED_ROWS)
-        parts = [self._answer(samples[start : start + LOGGED_ROWS]) for start in starts]
-        return {name: np.concatenate([part[name] for part in parts]) for name in self.blank}
-
-    def _answer(self, samples: Samples) -> Added:
-        first, self._rows = self._rows + 1, self._rows + len(samples)
         if not samples.usable.any():
             return self.blank
         batch = detector_batch(samples, template_of(self.detector), self._learns)
         more = self._keys.argument(samples) | ({"learn": self._learns} if is_fleet(self.detector) else {})
         with blaming_settings(self.n_samples):
-            if self.explains:
+            if self.explains or self._page:
                 result, reasons = self._answering.explain_many(*batch, **more)
             else:
                 result = self._answering.process_many(*batch, **more)
-        if self._log is not None:
-            # Line numbers start again in each file, so several files' rows are counted instead.
-            rows = np.asarray(samples.rows.lines if self._has_one_input else range(first, self._rows + 1))
-            self._log.add(self.detector, batch.columns, rows[samples.usable], result)
+        if self._page:
+            self._page.note(self.detector, samples, batch, (result, reasons), more.get("keys"))
         answers = result._asdict()
         if self.explains:
             answers["reasons"] = np.full(len(result.score), None)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from evostream.cli.console import plain, print_line, tell
-from evostream.cli.run import checked, execute
+from evostream.cli.run import checked, execute, page_for
 from evostream.cli.watching import News, Watcher, as_object, as_sentence, new_monitor, resumed_monitor
 from evostream.files.errors import UsageError
 from evostream.files.samples import Samples
@@ -19,6 +19,7 @@ def watch(flags: dict[str, Any]) -> None:
     if flags["output"] == "-":
         raise UsageError("Standard output is for the incidents. Give --output the name of a file.")
     options, settings, routes = checked("watch", flags)
+    page = page_for(options, routes)
 
     def print_news(samples: Samples, answers: Added, news: list[News]) -> None:
         for one in news:
@@ -29,7 +30,7 @@ def watch(flags: dict[str, Any]) -> None:
     def watcher(saved: Any) -> Watcher:
         path = cast(Path, options.model)
         monitor = new_monitor(settings) if saved is None else resumed_monitor(saved, path, settings)
-        watcher = Watcher(monitor, learns=not options.freeze, with_bands=flags["output"] is not None)
+        watcher = Watcher(monitor, page, learns=not options.freeze, with_bands=flags["output"] is not None)
         if flags["metrics"] is not None:
             from evostream.cli.prometheus import Exporter, serving
 
@@ -42,4 +43,4 @@ def watch(flags: dict[str, Any]) -> None:
         return watcher
 
     with ExitStack() as stack:
-        execute(options, settings, routes, watcher, None)
+        execute(options, settings, routes, watcher, page)

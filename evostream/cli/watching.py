@@ -13,6 +13,7 @@ import numpy as np
 import evostream
 from evostream.cli.fleets import Keys, as_text, for_each_key, is_fleet, key_facts, template_of, with_same_keys
 from evostream.cli.models import Answerer, batch_of, blaming_config, blaming_settings, require_same
+from evostream.cli.report import Page
 from evostream.cli.scoring import main_reasons
 from evostream.files.config import Config
 from evostream.files.errors import UsageError
@@ -52,7 +53,9 @@ def resumed_monitor(saved: Any, path: Path, config: Config) -> Any:
 class Watcher(Answerer):
     """Gives samples to a monitor or a fleet of them, and then each batch and its news to the listeners."""
 
-    def __init__(self, monitor: Any, *, learns: bool = True, with_bands: bool = False) -> None:
+    def __init__(
+        self, monitor: Any, page: Page | None = None, *, learns: bool = True, with_bands: bool = False
+    ) -> None:
         self.listeners: list[Callable[[Samples, Added, list[News]], None]] = []
         self.blank = {
             "cluster": np.empty(0, np.int64),
@@ -61,6 +64,7 @@ class Watcher(Answerer):
             "incident": np.empty(0, np.int64),
         }
         self._monitor = monitor
+        self._page = page
         self._learns = learns
         self._with_bands = with_bands
         self._keys = Keys(monitor)
@@ -87,11 +91,11 @@ class Watcher(Answerer):
         answers: dict[str, np.ndarray] = dict(self.blank)
         news, expected = [], None
         if samples.usable.any():
-            batch = batch_of(samples, self.categorical)
+            batch, keys = batch_of(samples, self.categorical), self._keys.argument(samples)
             with blaming_settings(self.n_samples):
-                result = self._monitor.process_many(
-                    batch.columns, t=batch.stamps, learn=self._learns, **self._keys.argument(samples)
-                )
+                result = self._monitor.process_many(batch.columns, t=batch.stamps, learn=self._learns, **keys)
+            if self._page:
+                self._page.note(self._monitor, samples, batch, result, keys.get("keys"))
             answers, expected = {name: getattr(result, name) for name in self.blank}, result.expected
             zone = "Z" if samples.has_zones else ""
             news = [

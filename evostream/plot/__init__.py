@@ -1,6 +1,7 @@
-"""Pictures of a model and of its scores. They need the extra `plot`.
+"""Pictures of a model and of its run. They need the extra `plot`.
 
-Each function draws on the Matplotlib axes `ax` and returns them. Only without `ax` is pyplot used.
+Each function draws on the Matplotlib axes `ax`, or for several panels in `figure`, and returns the axes.
+Only without one is pyplot used.
 """
 
 try:
@@ -10,8 +11,12 @@ except ImportError as error:
         'evostream.plot needs Matplotlib. In the checkout of evostream, run: pip install ".[plot]"'
     ) from error
 
+from evostream.plot.contrasts import profiles
 from evostream.plot.ellipses import clusters
+from evostream.plot.lanes import fleet
 from evostream.plot.lifelines import history
+from evostream.plot.panels import incident, overview
 from evostream.plot.timeline import scores
+from evostream.plot.tree import dendrogram
 
-__all__ = ["clusters", "history", "scores"]
+__all__ = ["clusters", "dendrogram", "fleet", "history", "incident", "overview", "profiles", "scores"]

@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from evostream.estimators.clusterer import EvolvingGaussianClusterer
-from evostream.estimators.detector import MultivariateGaussianAnomaly
+from evostream import EvolvingGaussianClusterer, Monitor, MultivariateGaussianAnomaly, PerKey
 
-Model = EvolvingGaussianClusterer | MultivariateGaussianAnomaly
+Model = EvolvingGaussianClusterer | MultivariateGaussianAnomaly | Monitor
 
 ALARM, MUTED = "#d62728", "#6b7280"
 # None is red, which is kept for alarms. All are dark enough for text on white.
-PALETTE = ("#1f6fb2", "#d97706", "#2b8a3e", "#8456c4", "#0e9aa7", "#8c564b", "#c2529b", "#7d8a12", "#364a63")
+PALETTE = (
+    *("#1f6fb2", "#d97706", "#2b8a3e", "#8456c4", "#0e9aa7", "#8c564b", "#c2529b", "#7d8a12", "#364a63"),
+    *("#4f9be0", "#a8861a", "#145c44", "#5b2a86", "#3fae86", "#b9795a", "#86275f", "#55601a", "#7d86d9"),
+    *("#0b5f73", "#b47cc7"),
+)
 # A longer name would push the picture out of its frame.
 LONGEST_NAME = 40
 
@@ -24,11 +27,16 @@ def colour_of(id: int) -> str:
     return PALETTE[id % len(PALETTE)] if id >= 0 else MUTED
 
 
-def one_for_each(name: str, values: Any, n: int, dtype: type | None = None) -> np.ndarray:
-    array: np.ndarray = np.asarray(values, dtype)
-    if array.shape != (n,):
-        raise ValueError(f"{name} must have one value for each of the {n} rows, not shape {array.shape}.")
-    return array
+def clusterer_of(model: Any) -> EvolvingGaussianClusterer:
+    if isinstance(model, PerKey):
+        raise TypeError("A fleet has clusters for each key. Give one key's model: fleet[key].")
+    # River's isinstance takes a pipeline for its last step.
+    if not issubclass(type(model), Model):
+        raise TypeError(
+            f"The first argument must be a clusterer, a detector or a monitor, not {type(model).__name__}. "
+            "For a pipeline give that step, and for a file evostream.load(path)."
+        )
+    return model.clusterer
 
 
 def axes_or_new(ax: Axes | None, size: tuple[float, float]) -> Axes:
@@ -43,7 +51,14 @@ def axes_or_new(ax: Axes | None, size: tuple[float, float]) -> Axes:
 def short(name: object, longest: int = LONGEST_NAME) -> str:
     """A name on one line, without the control characters that would make an SVG file invalid."""
     text = "".join(c if c.isprintable() or c == "\u200c" else " " for c in str(name))
-    return text if len(text) <= longest else text[: longest - 1] + "…"
+    # Metrics' names often begin alike, so more of the end is kept.
+    head = longest // 3
+    return text if len(text) <= longest else f"{text[:head]}…{text[head + 1 - longest :]}"
+
+
+def feature_name(name: object, longest: int = LONGEST_NAME) -> str:
+    """A bare number beside an axis would be read as a tick."""
+    return short(f"feature {name}" if isinstance(name, int | np.integer) else name, longest)
 
 
 def label_axes(ax: Axes, x: str, y: str) -> None:

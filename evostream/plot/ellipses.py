@@ -10,12 +10,11 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.patches import Polygon
 
-from evostream.estimators.clusterer import EvolvingGaussianClusterer
-from evostream.estimators.detector import clusterer_of
-from evostream.estimators.tables import Columns
+from evostream import Columns, EvolvingGaussianClusterer
 from evostream.plot import common
-from evostream.plot.common import ALARM, Model, colour_of
+from evostream.plot.common import ALARM, Model, clusterer_of, colour_of
 from evostream.plot.views import View, choose_view
+from evostream.runlog.batches import one_for_each
 
 SIZE = 6.0, 4.5
 DEVIATIONS = 2.0
@@ -29,7 +28,9 @@ OUTLINE_POINTS = 97
 # An id takes about this share of the frame. It goes above an ellipse that it would hide.
 LABEL_SIZE = 0.07
 # Two ids can still be read when their centres are this share of the frame apart.
-LABEL_GAP = 0.05
+LABEL_GAP = 0.075
+# Past this many, alarms are small dots beneath the ellipses.
+MOST_CROSSES = 30
 
 
 class Shape(NamedTuple):
@@ -58,7 +59,7 @@ def clusters(
     Parameters
     ----------
     model
-        A clusterer or a detector.
+        A clusterer, a detector or a monitor.
     X
         Samples to draw in their clusters' colours: an array or a data frame, as for `predict_many`.
     features
@@ -68,6 +69,14 @@ def clusters(
     ax
         Where to draw. By default in a new pyplot figure.
 
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> model = EvolvingGaussianClusterer()
+    >>> model.learn_many(Columns(["flow", "heat"], np.random.default_rng(0).normal(size=(100, 2))))
+    >>> clusters(model, ax=Figure().subplots()).get_xlabel()
+    'flow'
+
     """
     clusterer = clusterer_of(model)
     if anomaly is not None and X is None:
@@ -75,6 +84,8 @@ def clusters(
     found = sorted(clusterer.clusters.items(), key=lambda item: -item[1].weight)
     if not found:
         return common.say_empty(common.axes_or_new(ax, SIZE), "No clusters yet")
+    if not clusterer.features:
+        return common.say_empty(common.axes_or_new(ax, SIZE), "The model has no numeric features")
     view = choose_view([cluster for _, cluster in found], clusterer.features, features)
     points, labels, is_alarm = _samples(clusterer, view, X, anomaly)
     shapes = [
@@ -114,7 +125,7 @@ def _samples(
         return np.empty((0, len(view.labels))), np.empty(0, int), np.empty(0, bool)
     names, values = clusterer.as_columns(X)
     n = len(values)
-    is_alarm = np.zeros(n, bool) if anomaly is None else common.one_for_each("anomaly", anomaly, n, bool)
+    is_alarm = np.zeros(n, bool) if anomaly is None else one_for_each("anomaly", anomaly, n, bool)
     chosen = np.concatenate([_thinned(np.flatnonzero(is_alarm == flag)) for flag in (False, True)])
     columns, absent = dict(zip(names, values[chosen].T, strict=True)), common.absent_value(clusterer)
     rows = np.full((len(chosen), len(clusterer.features)), absent)
@@ -181,15 +192,26 @@ def _draw_bells(ax: Axes, shapes: Sequence[Shape], width: float) -> list[tuple[f
 
 
 def _draw_ids(ax: Axes, shapes: Sequence[Shape], places: Sequence[tuple[float, float]]) -> None:
-    """An id is left out where it would cover that of a heavier cluster."""
-    room = LABEL_GAP * np.array([np.ptp(ax.get_xlim()), np.ptp(ax.get_ylim())])
-    taken = np.empty((0, 2))
-    for shape, place in zip(shapes, places, strict=True):
-        if len(taken) == MOST_LABELS or (np.abs(taken - place) < room).all(axis=1).any():
-            continue
-        taken = np.vstack([taken, place])
-        box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "edgecolor": colour_of(shape.id)}
-        ax.annotate(str(shape.id), place, ha="center", va="center", fontsize="small", bbox=box, zorder=5)
+    """An id that would cover a heavier cluster's goes to the nearest free spot, with a line to its place."""
+    low, size = ax.viewLim.min, ax.viewLim.size
+    steps = np.arange(LABEL_GAP / 2, 1, LABEL_GAP / 2)
+    grid, taken = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2), np.empty((0, 2))
+    for shape, place in zip(shapes[:MOST_LABELS], places, strict=False):
+        spots = np.vstack([np.subtract(place, low) / size, grid])
+        is_covered = np.abs(spots[:, None] - taken).max(axis=2).min(axis=1, initial=1.0) < LABEL_GAP
+        best = np.argmin(np.linalg.norm(spots - spots[0], axis=1) + 2 * is_covered)
+        taken, colour = np.vstack([taken, spots[best]]), colour_of(shape.id)
+        ax.annotate(
+            str(shape.id),
+            place,
+            tuple(low + size * spots[best]),
+            ha="center",
+            va="center",
+            fontsize="small",
+            bbox={"boxstyle": "round,pad=0.2", "facecolor": "white", "edgecolor": colour},
+            arrowprops={"arrowstyle": "-", "color": colour, "lw": 0.8, "shrinkB": 0} if best else None,
+            zorder=5 - (best > 0) / 2,
+        )
 
 
 def _draw_samples(ax: Axes, points: np.ndarray, labels: np.ndarray, is_alarm: np.ndarray) -> None:
@@ -199,4 +221,7 @@ def _draw_samples(ax: Axes, points: np.ndarray, labels: np.ndarray, is_alarm: np
         ax.scatter(x, y, s=6, c=colours, alpha=0.35, linewidths=0, rasterized=True)
     if is_alarm.any():
         x, y = points[is_alarm].T
-        ax.scatter(x, y, s=28, c=ALARM, marker="x", linewidths=1.3, zorder=4, label="alarm")
+        if len(x) <= MOST_CROSSES:
+            ax.scatter(x, y, s=28, c=ALARM, marker="x", linewidths=1.3, zorder=2, label="alarm")
+        else:
+            ax.scatter(x, y, s=6, c=ALARM, alpha=0.5, linewidths=0, rasterized=True, label="alarm")

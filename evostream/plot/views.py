@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evostream.estimators.clusters import Cluster
-from evostream.plot.common import short
+from evostream import Cluster
+from evostream.plot.common import feature_name
 
 # Principal axes take d³ steps, so they are found among this many features: those in which the clusters
 # differ most.
 MOST_FEATURES = 256
 # An axis is named after this many features, cut to that many characters, which fit beside a picture.
-NAMED_FEATURES, NAME_LENGTH = 2, 18
+NAMED_FEATURES, NAME_LENGTH = 2, 16
 
 
 class View(NamedTuple):
@@ -80,7 +80,7 @@ def _columns_of(names: Sequence[Hashable], wanted: Sequence[Hashable]) -> np.nda
 
 
 def _on_features(names: Sequence[Hashable], columns: np.ndarray) -> View:
-    labels = [short(_named(names[column])) for column in columns]
+    labels = [feature_name(names[column]) for column in columns]
     return View(columns, np.zeros(len(columns)), np.eye(len(columns)), labels, fills_gaps=False)
 
 
@@ -102,7 +102,7 @@ def _on_principal_axes(
     for axis, share in enumerate(shares):
         leading = np.argsort(-np.abs(vectors[:, axis]), kind="stable")[:NAMED_FEATURES]
         vectors[:, axis] *= np.sign(vectors[leading[0], axis])
-        parts = ", ".join(short(_named(names[column]), NAME_LENGTH) for column in columns[leading])
+        parts = ", ".join(feature_name(names[column], NAME_LENGTH) for column in columns[leading])
         labels.append(f"principal axis {axis + 1} ({share:.0%})\nled by {parts}")
     return View(columns, origin, vectors / deviation[:, None], labels, fills_gaps=True)
 
@@ -111,8 +111,3 @@ def _block(covariance: np.ndarray, columns: np.ndarray) -> np.ndarray:
     if covariance.ndim == 1:
         return np.nan_to_num(covariance[columns]) * (columns[:, None] == columns)
     return np.nan_to_num(covariance[np.ix_(columns, columns)])
-
-
-def _named(name: Hashable) -> object:
-    """A bare number beside an axis would be read as a tick."""
-    return f"feature {name}" if isinstance(name, int | np.integer) else name

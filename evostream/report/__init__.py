@@ -8,7 +8,8 @@ except ImportError as error:
         'Reports need Jinja2 and Matplotlib. In the checkout of evostream, run: pip install ".[plot]"'
     ) from error
 
-from evostream.report.log import RunLog
+
 from evostream.report.page import write_report
+from evostream.runlog.log import RunLog
 
 __all__ = ["RunLog", "write_report"]

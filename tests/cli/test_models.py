@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from evostream import Columns, EvolvingGaussianClusterer, MultivariateGaussianAnomaly, load
+from evostream import Columns, EvolvingGaussianClusterer, Monitor, MultivariateGaussianAnomaly, PerKey, load
 from evostream.cli.inspect import SHOWN_FEATURES
 from evostream.rounding import spread
 from tests.cli.support import facts, points, write_table
@@ -27,6 +27,8 @@ def test_inspect_shows_each_cluster_in_the_users_units(evostream):
     assert model.events[-1].kind in out
     assert model.events[-1].kind not in evostream("inspect", "m.evo", "--events", 0).out
     described = json.loads(evostream("inspect", "m.evo", "--json").out)
+    assert described["levels"] == list(model.levels)
+    assert facts(out)["levels"].startswith(str(model.levels[0]))
     assert [cluster["id"] for cluster in described["clusters"]] == list(model.clusters)
     for found, cluster in zip(described["clusters"], model.clusters.values(), strict=True):
         spreads = np.sqrt(np.diag(cluster.covariance))
@@ -123,5 +125,73 @@ def test_an_alarm_in_a_long_file_is_set_beside_what_was_usual_then(evostream):
     values[3000:] += 500
     flags = write_table("in.csv", values), "--half-life", 300, "--max-cells", 16
     assert evostream("run", *flags, "--report", "r.html").out == evostream("run", *flags).out
-    usual = re.search(r">902<.*?usually (\S+)", Path("r.html").read_text(encoding="utf-8"), re.S)[1]
+    usual = re.search(r"rose to 7,654\S* usually (\S+)", Path("r.html").read_text(encoding="utf-8"), re.S)[1]
     assert abs(float(usual)) < 100
+
+
+def write_hosts(path):
+    """Host b has a fault that ends, and host c one that does not."""
+    lines, rng = ["time,site,host,load"], np.random.default_rng(0)
+    for minute in range(600):
+        for host, faulty in {"a": (), "b": range(500, 520), "c": range(590, 600)}.items():
+            value = rng.normal(90 if minute in faulty else 50, 1)
+            lines.append(f"2025-01-02T{minute // 60:02}:{minute % 60:02},east,{host},{value:.1f}")
+    Path(path).write_text("\n".join(lines))
+
+
+def test_a_fleet_of_monitors_is_ranked_and_leads_to_each_key(evostream):
+    write_hosts("in.csv")
+    evostream(
+        *[
+            "watch",
+            "in.csv",
+            "--time",
+            "time",
+            "--by",
+            "site,host",
+            "--model",
+            "m.evo",
+            "--report",
+            "run.html",
+        ]
+    )
+    run = Path("run.html").read_text(encoding="utf-8")
+    assert re.search(r'id="incident-1".*?<bdi>(.*?)</bdi></a> (.{16})', run, re.S).groups() == (
+        "east,b",
+        "2025-01-02 08:20",
+    )
+    keys = json.loads(evostream("inspect", "m.evo", "--json").out)["keys"]
+    assert [key["key"] for key in keys] == ["east,c", "east,b", "east,a"]
+    assert (keys[0]["chief"]["start"], keys[0]["chief"]["end"]) == ("2025-01-02 09:50", None)
+    assert re.findall(r"east,\w", evostream("inspect", "m.evo").out) == ["east,c", "east,b", "east,a"]
+    assert re.search(r"08:20 .* load rose to \d\d", evostream("inspect", "m.evo", "--key", "east,b").out)
+    evostream("report", "m.evo", "-o", "all.html")
+    assert all(f"east,{host}" in Path("all.html").read_text(encoding="utf-8") for host in "abc")
+    evostream("report", "m.evo", "-o", "one.html", "--key", "east,c")
+    one = Path("one.html").read_text(encoding="utf-8")
+    assert "since 2025-01-02 09:50" in one
+    assert "08:20" not in one
+    assert "east,b" in evostream("inspect", "m.evo", "--key", "east,bb", status=2).err
+    assert "--key" in evostream("inspect", "m.evo", "--features", "load", status=2).err
+
+
+@pytest.mark.parametrize("kind", [EvolvingGaussianClusterer, MultivariateGaussianAnomaly, Monitor])
+def test_inspect_opens_every_kind_of_fleet(evostream, kind):
+    fleet = PerKey(kind(), by="host")
+    fleet.save("empty.evo")
+    assert facts(evostream("inspect", "empty.evo").out)["keys"] == "0"
+    fleet.learn_many(points(9), keys=[7, 8, 8] * 3)
+    fleet.save("m.evo")
+    keys = json.loads(evostream("inspect", "m.evo", "--json").out)["keys"]
+    assert [(key["key"], key["rows"]) for key in keys] == [("8", 6), ("7", 3)]
+    assert facts(evostream("inspect", "m.evo", "--key", "7").out)["samples"] == "3"
+    fleet[7].save("one.evo")
+    assert "Leave --key out" in evostream("inspect", "one.evo", "--key", "7", status=2).err
+
+
+def test_inspect_shows_each_clusters_categories(evostream):
+    values = np.array([[10, "east"], [12, "east"], [14, "east"], [12, "west"]], object)
+    save("m.evo", values, EvolvingGaussianClusterer(n_clusters=1, categorical=["zone"]), ("ms", "zone"))
+    assert "east 75%" in evostream("inspect", "m.evo").out
+    (cluster,) = json.loads(evostream("inspect", "m.evo", "--json").out)["clusters"]
+    assert cluster["shares"] == {"zone": [["east", 0.75], ["west", 0.25]]}
