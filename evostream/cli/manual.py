@@ -18,7 +18,7 @@ class ManualCommand(TyperCommand):
         for parameter in parameters:
             usual = "Options" if isinstance(parameter, TyperOption) else "Arguments"
             title = getattr(parameter, "rich_help_panel", None) or usual
-            sections.setdefault(title, []).append((_synopsis(parameter), parameter.help))
+            sections.setdefault(title, []).append((_synopsis(parameter), parameter.help or ""))
         for title, entries in sections.items():
             with formatter.section(title):
                 formatter.write_dl(entries)
