@@ -271,3 +271,11 @@ def report(
     from evostream.cli.report import report
 
     report(model, output, title, key)
+
+
+@command
+def compile() -> None:
+    """Compile every kernel now, so that no run has to wait."""
+    from evostream.cli.compile import compile_all
+
+    compile_all()

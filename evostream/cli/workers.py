@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
-import numpy as np
 from distributed import Client, Future, KilledWorker, LocalCluster
 
-from evostream import EvolvingGaussianClusterer, MultivariateGaussianAnomaly
+from evostream import MultivariateGaussianAnomaly, compile_kernels
 from evostream.cli.commentary import Commentary
 from evostream.cli.console import progress_bar
 from evostream.cli.paths import Place, Route
@@ -21,8 +20,6 @@ from evostream.cli.tasks import Reading, answer_file, learn_file
 from evostream.dask import merge_tree
 from evostream.files.errors import InputError, UsageError
 
-# Enough for a model to compress its cells and run a pass, which between them use the kernels.
-TRIAL_ROWS = 500
 # Ctrl-C reaches every process in the terminal. The command stops its workers, with no tracebacks from them.
 IGNORE_INTERRUPTS = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
 
@@ -32,7 +29,8 @@ def connected(workers: int | None, scheduler: str | None) -> Iterator[Client]:
     """A client of the scheduler at an address, or else of a new cluster on this machine."""
     with ExitStack() as stack:
         if scheduler is None:
-            _compile_kernels()
+            # Here, where the wait is explained, or each worker would compile its own.
+            compile_kernels()
             cluster = LocalCluster(
                 n_workers=workers,
                 threads_per_worker=1,
@@ -60,12 +58,6 @@ def connected(workers: int | None, scheduler: str | None) -> Iterator[Client]:
             raise InputError(
                 "Workers keep dying, perhaps for want of memory. Use fewer, or lower --max-cells."
             ) from None
-
-
-def _compile_kernels() -> None:
-    """Fill the cache here, where the wait is explained, or each worker would compile its own."""
-    trial = MultivariateGaussianAnomaly(EvolvingGaussianClusterer(device="cpu"))
-    trial.process_many(np.random.default_rng(0).normal(size=(TRIAL_ROWS, 2)))
 
 
 @dataclass

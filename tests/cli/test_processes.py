@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import numba
+import numpy as np
 import pytest
 
 from evostream import load
@@ -159,6 +160,21 @@ def test_compiling_shows_its_progress(monkeypatch):
     assert [note.rpartition(" ")[2] for note in notes[1:]] == ["1", "2"]
 
 
+def test_after_compile_no_command_compiles(evostream):
+    assert "are ready" in evostream("compile").err
+    for width in (3, 70):
+        names = ",".join(f"x{column}" for column in range(width))
+        values = np.random.default_rng(0).normal(size=(300, width))
+        np.savetxt(f"{width}.csv", values, "%.2f", ",", header=names, comments="")
+    script = """
+from evostream.cli import app
+for line in ["run 3.csv --explain", "run 70.csv --epsilon 1", "run 3.csv --categorical x0", "watch 3.csv"]:
+    app([*line.split(), "-o", "out.csv"], standalone_mode=False)
+"""
+    err = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stderr
+    assert (err.count("samples per second"), COMPILING in err) == (4, False)
+
+
 def test_an_install_with_nowhere_to_write_says_so(start, tmp_path):
     # Files where folders should be, because permissions do not bind root.
     package = shutil.copytree(ROOT / "evostream", "evostream", ignore=shutil.ignore_patterns("__pycache__"))
@@ -167,6 +183,7 @@ def test_an_install_with_nowhere_to_write_says_so(start, tmp_path):
     table = str(tmp_path / write_table("in.csv", points(30)))
     cold = start("run", table, HOME=table, XDG_CACHE_HOME=table, NUMBA_CACHE_DIR="")
     assert cold.stderr.readline() == f"{COMPILING} {NOT_CACHED}\n"
+    assert start("compile", HOME=table, XDG_CACHE_HOME=table, NUMBA_CACHE_DIR="").wait() == 2
 
 
 @pytest.mark.parametrize(
