@@ -46,7 +46,8 @@ class Schedule(Packed):
         else:
             slowest = min(SLOWEST_PACE, QUICKEST_PACE + now / SLOWING_SAMPLES)
             pace = QUICKEST_PACE if has_changed else min(slowest, max(pace, QUICKEST_PACE) * SLOWING)
-            shortest = max(min(SHORTEST_INTERVAL, 3 * now), min(PASS_COST - credit, int(QUICKEST_PACE * now)))
+            saving = int(min(PASS_COST * (1 - credit / MOST_CREDIT) ** 2, QUICKEST_PACE * now))
+            shortest = max(min(SHORTEST_INTERVAL, 3 * now), saving)
             due = now + int(min(max(pace * min(now, 2 * (now - newest)), shortest), LONGEST_INTERVAL))
             earliest = now + shortest
         novel_rate = min(HIGHEST_NOVEL_RATE, self.n_novel / (now - self.passed_at + NOVEL_RATE_SAMPLES))

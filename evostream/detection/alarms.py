@@ -19,7 +19,7 @@ TAIL_SCORES = 40
 UNCALIBRATED_MARGIN = 3.0
 # Scores are gross outliers, not tail, if they lie beyond a gap of this factor in remoteness that holds under
 # that share as many, and are at most that share of the stream.
-GAP_FACTOR, GAP_SHARE, MOST_OUTLIERS = 4.0, 0.1, 0.25
+GAP_FACTOR, GAP_SHARE, MOST_OUTLIERS = 2.5, 0.1, 0.25
 # Fewer than this leave gaps by chance.
 FEWEST_OUTLIERS = 3
 # The gap ends at least this far past the remoteness of a novel sample. Nearer in, skew alone can look like
@@ -33,7 +33,7 @@ SPREAD_SHARE = 0.05
 def threshold(record: Record, density: int, rate: float, contamination: float | None, d: int) -> float:
     """The remoteness that the faulty samples exceed, and this share of the others.
 
-    `contamination` is the share that is faulty. None takes those to be the gross outliers.
+    `contamination` is the share that is known to be faulty. Gross outliers are so in any case.
     """
     if record.settled_at < WARM_UP:
         return math.inf
@@ -41,7 +41,7 @@ def threshold(record: Record, density: int, rate: float, contamination: float | 
     if counts.sum() < TAIL_SCORES:
         return UNCALIBRATED_MARGIN * float(chdtri(d, rate))
     above, familiar = _above(counts), _above(record.settled[FAMILIAR] * (density == MIXTURE))
-    faulty = _outliers(above, familiar, edges, d) if contamination is None else contamination * above[0]
+    faulty = max(_outliers(above, familiar, edges, d), (contamination or 0.0) * above[0])
     above = np.maximum(above - faulty, 0.0)
     wanted = rate * above[0]
     if wanted >= FEWEST_EXCEEDANCES:
@@ -66,12 +66,11 @@ def _level(above: np.ndarray, edges: np.ndarray, count: float) -> float:
 
 
 def _outliers(above: np.ndarray, familiar: np.ndarray, edges: np.ndarray, d: int) -> float:
-    """How many scores lie apart from all the rest. Those of lasting small clusters do not count."""
-    beyond = above - familiar
-    in_gap = np.interp(edges - math.log(GAP_FACTOR), edges, beyond) - beyond
+    """How many scores lie apart from all the rest. They do not count if most are familiar."""
+    in_gap = np.interp(edges - math.log(GAP_FACTOR), edges, above) - above
     is_apart = (edges >= math.log(gates_for(d).novel + GROSS_MARGIN)) & (
-        in_gap < GAP_SHARE * (beyond - FEWEST_OUTLIERS)
+        in_gap < GAP_SHARE * (above - FEWEST_OUTLIERS)
     )
-    is_apart &= beyond < MOST_OUTLIERS * above[0]
-    found = float(beyond[is_apart].max(initial=0.0))
+    is_apart &= (above < MOST_OUTLIERS * above[0]) & (familiar <= above / 2)
+    found = float(above[is_apart].max(initial=0.0))
     return found if np.interp(math.log(d), edges, above) - found > SPREAD_SHARE * above[0] else 0.0

@@ -12,7 +12,8 @@ from evostream.packing import Axes, Packed
 
 # STRICT is the mixture for a stream that is known to hold faults: no small cluster vouches for itself.
 MIXTURE, SINGLE, INDEPENDENT, STRICT = 0, 1, 2, 4
-# Each density has a histogram. One more has those of the mixture's scores that a trusted component explains.
+# Each density has a histogram. One more has the mixture's scores of familiar samples: those that a trusted
+# component explains, or that lie amid the stream as a whole, as the steps between two levels do.
 FAMILIAR, N_RECORDS = 3, 5
 BINS = 1024
 # The bins span these values of asinh(standardised log remoteness): fine ones where thresholds fall, and

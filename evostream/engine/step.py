@@ -74,7 +74,7 @@ def step(state: State, start: Any, length: int, jobs: int, weight: float, time: 
             if each == MIXTURE and recorded & 1 << each:
                 is_left_out = record.continues_event(state.record, state.is_familiar != 0)
             if recorded & 1 << each and not (is_left_out and each in (MIXTURE, STRICT)):
-                is_familiar = each == MIXTURE and state.is_familiar != 0
+                is_familiar = each == MIXTURE and (state.is_familiar != 0 or _is_amid(state, remoteness))
                 record.add_to_record(
                     state.record, each, remoteness, len(summary.point) + _off_subspace(state), is_familiar
                 )
@@ -132,7 +132,7 @@ def _judge(state: State, density: int, needs_density: bool) -> tuple[float, floa
 
     With no such feature they are 0 and NaN, which is below nothing.
     """
-    summary, clock, rarities = state.summary, state.clock, state.rarities
+    summary, rarities = state.summary, state.rarities
     if summary.n_observed == 0 or len(state.density.fits) == 0:
         return 0.0, math.nan
     if density in (MIXTURE, STRICT):
@@ -145,18 +145,28 @@ def _judge(state: State, density: int, needs_density: bool) -> tuple[float, floa
         )
         log_density = _mixture_log_density(state) if needs_density else math.nan
     else:
-        x, decay = state.row[len(rarities) :], 2.0 ** ((clock.epoch - clock.now) / clock.half_life)
-        stand_in = (
-            state.subspace.sharpness
-            if len(state.scaled)
-            else summary.metric.sharpness[len(summary.point) - len(x) :]
-        )
-        remoteness, log_density = measure_whole(state.whole, x, density == SINGLE, stand_in, decay)
+        remoteness, log_density = _by_whole(state, density == SINGLE)
     for column in range(len(rarities)):
         rarities[column] = rarity(state.vocabulary, column, state.row[column], state.trust.sample_weight)
         remoteness = min(remoteness + (remoteness + len(summary.point)) * (rarities[column] - 1), FARTHEST)
         log_density -= math.log(rarities[column])
     return remoteness, log_density
+
+
+@subroutine
+def _is_amid(state: State, remoteness: float) -> bool:
+    """Whether one Gaussian for the whole stream explains the sample. That matters only for a remote one."""
+    gate = state.summary.gates.opening + _off_subspace(state)
+    return remoteness > 2 * gate and _by_whole(state, True)[0] < gate
+
+
+@subroutine
+def _by_whole(state: State, is_correlated: bool) -> tuple[float, float]:
+    clock, x, sharpness = state.clock, state.row[len(state.rarities) :], state.summary.metric.sharpness
+    stand_in = state.subspace.sharpness if len(state.scaled) else sharpness[len(sharpness) - len(x) :]
+    return measure_whole(
+        state.whole, x, is_correlated, stand_in, 2.0 ** ((clock.epoch - clock.now) / clock.half_life)
+    )
 
 
 @subroutine

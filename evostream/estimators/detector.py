@@ -49,8 +49,8 @@ class MultivariateGaussianAnomaly(base.AnomalyDetector):
         If given, `is_anomaly` is p(x) < epsilon instead.
     contamination
         The share of the stream that is faulty, if you know it. So many of the highest scores earn an alarm,
-        besides the false ones, and no cluster below a tenth of the stream counts as normal. By default the
-        scores that lie far apart from the rest are taken to be the faulty ones.
+        besides the false ones, and no cluster below a tenth of the stream counts as normal. Scores that lie
+        far apart from all the rest earn one in any case.
 
     Examples
     --------
