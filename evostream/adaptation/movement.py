@@ -16,8 +16,10 @@ from evostream.summary.survey import Survey
 TREND_EVIDENCE, TREND_SHARE = 28.0, 0.02
 # Once it moves, a feature with this χ² is taken to have a velocity too.
 VELOCITY_EVIDENCE = 9.0
-# A moving cluster remembers at least this many samples, and more for each row of its covariance.
-MOVING_SAMPLES, MOVING_SAMPLES_PER_ROW = 200.0, 10.0
+# A moving cluster remembers at least this many samples: enough to show a shallow valley.
+MOVING_SAMPLES = 1500.0
+# A feature in which it has not changed starts with a track that rests on up to this many.
+STEADY_MEMORY = 200.0
 # It is at rest again when its track has held for this many samples, and gone less than that many
 # deviations in them.
 SETTLED_SAMPLES, SETTLED_DRIFT = 2000.0, 0.5
@@ -32,18 +34,17 @@ DORMANT_SHARE = 0.2
 EMPTY_WEIGHT = 1e-100
 
 
-def forget(cells: Cells, tracks: Tracks, survey: Survey, now: int) -> Cells:
-    """Shorten the memory of the clusters that move, and keep them where rows have been."""
+def forget(cells: Cells, tracks: Tracks, now: int) -> Cells:
+    """Shorten the memory of the clusters that move."""
     moving = np.flatnonzero(tracks.motion == MOVING)
     if not len(moving):
         return cells
-    cells = _within_range(cells, survey)
     owner = cells.cluster % (tracks.size + 1)
     weights, squares, ages = (
         np.bincount(owner, values, tracks.size + 1) + EMPTY_WEIGHT
         for values in (cells.weight, cells.squares, cells.weight * (now + 1 - cells.arrival))
     )
-    remembered = np.maximum(MOVING_SAMPLES + MOVING_SAMPLES_PER_ROW * cells.rows, tracks.memory.min(axis=1))
+    remembered = np.maximum(MOVING_SAMPLES, tracks.memory.min(axis=1))
     kept = np.ones(tracks.size + 1)
     kept[moving] = np.minimum(1.0, remembered[moving] * squares[moving] / weights[moving] / weights[moving])
     ages *= kept / weights
@@ -51,9 +52,9 @@ def forget(cells: Cells, tracks: Tracks, survey: Survey, now: int) -> Cells:
     return cells.shortened(kept[owner], now) if kept[owner].min() < 1 else cells
 
 
-def _within_range(cells: Cells, survey: Survey) -> Cells:
+def within_range(cells: Cells, tracks: Tracks, survey: Survey) -> Cells:
     """Cells that have moved with their cluster, held within all that the stream has shown."""
-    if cells.is_wide:
+    if cells.is_wide or not tracks.memory.any():
         return cells
     mean, own = cells.mean.copy(), slice(cells.mean.shape[1] - len(survey.low), None)
     np.clip(mean[:, own], survey.low, survey.high, out=mean[:, own], where=cells.observed[:, own] > 0)
@@ -101,7 +102,7 @@ def set_in_motion(cells: Cells, clusters: Cells, tracks: Tracks) -> tuple[Tracks
     motion[has_settled], motion[starts] = AT_REST, MOVING
     velocity[starts], velocity[has_settled] = slope[starts], 0.0
     has_changed = is_sloped | (np.abs(tracks.bias) > following.BIAS_BOUND / 2)
-    memory[starts] = np.where(has_changed, 2 * following.LEAST_MEMORY, np.minimum(samples, MOVING_SAMPLES))[
+    memory[starts] = np.where(has_changed, 2 * following.LEAST_MEMORY, np.minimum(samples, STEADY_MEMORY))[
         starts
     ]
     tracks = tracks._replace(motion=motion, velocity=velocity, memory=memory).calmed(starts | has_settled)

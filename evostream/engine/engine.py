@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evostream.adaptation.identity import Event
+from evostream.adaptation.movement import within_range
 from evostream.detection import alarms
 from evostream.detection.record import MIXTURE
 from evostream.engine import calls, growth, upkeep
@@ -176,6 +177,7 @@ class Engine:
     def cells(self) -> Cells:
         """The cells, with their weights as they are now."""
         cells, kept = self.state.summary.in_use(), self.state.clock.decay()
+        cells = within_range(cells, self.state.tracks, self.state.survey)
         return cells if kept == 1 else cells.decayed(kept)
 
     def log_density(self, row: np.ndarray, density: int) -> float:

@@ -56,7 +56,7 @@ def upkept(state: State, settings: Settings) -> tuple[State, list[Event]]:
         tracks = state.tracks
         if state.adapts:
             cells, tracks, events = dormancy.reviewed(cells, tracks, now, settings.max_cells)
-            cells = movement.forget(cells, tracks, state.survey, now)
+            cells = movement.forget(movement.within_range(cells, tracks, state.survey), tracks, now)
         state, events = after_pass(state, cells, tracks, settings, events)
     elif state.summary.n_cells == state.summary.capacity:
         state, cells = with_true_weights(state)
@@ -103,7 +103,7 @@ def after_pass(
             events = events + found.events
             found = _passed(
                 state,
-                movement.forget(carried, moved, state.survey, now),
+                movement.forget(movement.within_range(carried, moved, state.survey), moved, now),
                 found.metric,
                 moved,
                 found.next_id,
@@ -172,14 +172,25 @@ def _passed(
     ):  # its few cells were pooled into dormant ones, and a pass needs something to work on
         is_awake[cells.arrival.argmax()] = True
     awake, awake_cloud = completed.select(is_awake), cloud.select(is_awake)
-    structure = find_structure(awake_cloud, awake, rule, settings.n_clusters)
+    structure = find_structure(awake_cloud, awake, rule, settings.n_clusters, tracks.n_followed())
     components, n_found = Components.of(structure, awake_cloud, awake.mean), structure.cluster_of.max() + 1
     labels = structure.cluster_of[structure.mixture.groups]
     shared = identity.shared_weight(
         np.where(awake.cluster < n_awake, awake.cluster, NONE), labels, awake.weight, (n_awake, n_found)
     )
     succession = identity.succeed(shared, tracks.id[:n_awake].tolist(), next_id, now)
-    heirs = tracks.inherited(succession, now)
+    assert structure.hierarchy is not None
+    joins, heights, levels = (
+        structure.hierarchy.joins,
+        structure.hierarchy.heights,
+        structure.hierarchy.levels,
+    )
+    is_supported = levels[0] == n_found
+    tree = Tree(
+        joins, heights, levels if settings.n_clusters else np.append(n_found, levels[levels != n_found])
+    )
+    gained = is_supported * (now - state.schedule.passed_at) * shared[:, :-1].sum(axis=0) / shared.sum()
+    heirs = tracks.inherited(succession, now, gained)
     cluster, component = np.full((2, cells.size), NONE)
     cluster[is_awake], component[is_awake] = structure.cell_clusters, structure.mixture.groups
 
@@ -195,8 +206,6 @@ def _passed(
         cells._replace(cluster=cluster, component=component),
         max(next_id, int(heirs.id.max()) + 1),
     )
-    hierarchy = structure.hierarchy
-    tree = Tree(hierarchy.joins, hierarchy.heights, hierarchy.levels) if hierarchy else Tree.unknown()
     return Found(cells, metric, cloud, components, tree, clusters, heirs, next_id, succession.events)
 
 

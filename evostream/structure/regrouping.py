@@ -26,13 +26,18 @@ class Structure(NamedTuple):
     hierarchy: Hierarchy | None = None  # None where the clusters were given
 
 
-def find_structure(cloud: Cloud, cells: Cells, rule: MergeRule, n_clusters: int | None) -> Structure:
-    """The cells' own labels are those of the last pass, which this one starts from."""
+def find_structure(
+    cloud: Cloud, cells: Cells, rule: MergeRule, n_clusters: int | None, n_followed: int = 1
+) -> Structure:
+    """The cells' own labels are those of the last pass, which this one starts from.
+
+    `n_followed` clusters are known from their past, and stay apart while they cross if any valley is left.
+    """
     mixture = find_components(cloud, rule, _incumbent(cells, cloud), n_clusters or 1)
     mixture = simplified(cloud, mixture, rule, cells.cluster, n_clusters or 1)
     whiteners, log_peaks = _factored(mixture)
     hierarchy = build_hierarchy(cloud, mixture, rule)
-    cluster_of = hierarchy.cut(n_clusters or hierarchy.levels[0])
+    cluster_of = hierarchy.cut(n_clusters or _count(hierarchy, n_followed))
     cell_clusters = _with_outskirts(cloud, mixture, whiteners, log_peaks, cluster_of)
     return Structure(mixture, cluster_of, cell_clusters, hierarchy)
 
@@ -46,6 +51,13 @@ def structure_within(cloud: Cloud, cells: Cells, rule: MergeRule) -> Structure:
     cluster_of = np.empty(mixture.size, np.int64)
     cluster_of[mixture.groups] = cells.cluster
     return Structure(mixture, cluster_of, cells.cluster)
+
+
+def _count(hierarchy: Hierarchy, n_followed: int) -> int:
+    count = int(hierarchy.levels[0])
+    while count < min(n_followed, len(hierarchy.heights) + 1) and hierarchy.heights[-count] >= 1:
+        count += 1
+    return count
 
 
 def _factored(mixture: Mixture) -> tuple[np.ndarray, np.ndarray]:

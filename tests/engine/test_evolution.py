@@ -165,3 +165,11 @@ def test_one_wild_value_does_no_lasting_harm(d, value):
     assert same_partition(detector.clusterer.predict_many(rows[1001:]), truth[1001:])
     assert max(np.abs(cluster.mean).max() for cluster in detector.clusterer.clusters.values()) < 21
     assert detector.is_anomaly(dict(enumerate(rows[0])) | {0: -12 if d < 10 else -200})
+
+
+def test_clusters_that_pass_close_by_keep_their_ids():
+    rng, n = np.random.default_rng(0), 20_000
+    truth = rng.integers(2, size=n)
+    rows = rng.normal(np.column_stack([truth * np.linspace(-15, 15, n), truth * 3.3]))
+    labels = MultivariateGaussianAnomaly().process_many(rows).cluster
+    assert same_partition(np.r_[labels[1000:2000], labels[-1000:]], np.r_[truth[1000:2000], truth[-1000:]])
