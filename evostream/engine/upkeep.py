@@ -49,22 +49,25 @@ class Found(NamedTuple):
 
 def upkept(state: State, settings: Settings) -> tuple[State, list[Event]]:
     """With cells freed if all are in use, a pass run if one is due, and the alarms renewed."""
-    events: list[Event] = []
-    now = state.n_samples
+    now, summary = state.n_samples, state.summary
     if now >= state.schedule.due:
         state, cells = with_true_weights(state)
-        tracks = state.tracks
-        if state.adapts:
-            cells, tracks, events = dormancy.reviewed(cells, tracks, now, settings.max_cells)
-            cells = movement.forget(movement.within_range(cells, tracks, state.survey), tracks, now)
-        state, events = after_pass(state, cells, tracks, settings, events)
-    elif state.summary.n_cells == state.summary.capacity:
+        if not state.adapts:
+            return after_pass(state, cells, state.tracks, settings, [])
+        cells, tracks, events = dormancy.reviewed(cells, state.tracks, now, settings.max_cells)
+        cells = movement.forget(movement.within_range(cells, tracks, state.survey), tracks, now)
+        return after_pass(state, cells, tracks, settings, events)
+    if summary.n_cells == summary.capacity:
         state, cells = with_true_weights(state)
-        metric, capacity = state.summary.metric, capacity_for(cells, now, settings)
+        metric, capacity = summary.metric, capacity_for(cells, now, settings)
         if now > METRIC_LIFETIME * state.schedule.passed_at:
             metric = refit(cells, state.survey, now, metric)[0]
-        state = state.replace(summary=Summary.of(compressed(cells, metric, capacity), metric, capacity))
-    return state.replace(record=state.record.settle(now)), events
+        fewer = compressed(cells, metric, capacity)
+        if not np.bincount(fewer.cluster + 1, minlength=state.tracks.size + 1)[1:].all():
+            # Only a pass can tell of a cluster whose last cell has gone.
+            return after_pass(state, cells, state.tracks, settings, [])
+        summary = Summary.of(fewer, metric, capacity)
+    return state.replace(summary=summary, record=state.record.settle(now)), []
 
 
 def capacity_for(cells: Cells, n_samples: int, settings: Settings) -> int:
@@ -113,7 +116,9 @@ def after_pass(
     has_changed = bool(events) or (found.tracks.motion == MOVING).sum() > (tracks.motion == MOVING).sum()
     newest = found.clusters.arrival[~found.tracks.is_dormant].max()
     schedule = state.schedule.after_pass(now, newest, has_changed, settings.merge_every)
-    return installed(state, found, settings, schedule=schedule, subspace=subspace), events
+    return installed(
+        state, found, settings, schedule=schedule, subspace=subspace, record=state.record.settle(now)
+    ), events
 
 
 def installed(state: State, found: Found, settings: Settings, **changes: Any) -> State:
