@@ -1,4 +1,4 @@
-"""How often alarms fire, and how soon a change is normal. Prints the tables in docs/anomalies.md.
+"""How often alarms fire, and how soon a change is normal. Prints the tables in docs/benchmarks.md.
 
 python benchmarks/alarms.py
 """
@@ -17,6 +17,7 @@ CLEAN = {
     "exponential": lambda rng, shape: rng.exponential(size=shape),
     "uniform": lambda rng, shape: rng.random(shape),
     "Poisson counts": lambda rng, shape: rng.poisson(5, shape),
+    "sparse counts": lambda rng, shape: (rng.random(shape) < 0.1) * rng.poisson(5, shape),
     "three clusters": lambda rng, shape: rng.normal(10 * rng.integers(3, size=(shape[0], 1)), size=shape),
 }
 OUTLIER_SHARE, OUTLIER_DEVIATIONS = 0.03, (15, 40)

@@ -1,6 +1,6 @@
 """Speed on one thread, beside the peers in the same run. For docs/benchmarks.md.
 
-python benchmarks/speed.py [peers] [pauses] [start] [growth]
+python benchmarks/speed.py [real] [young] [peers] [start] [growth] [--data FOLDER]
 """
 
 import os
@@ -9,13 +9,17 @@ os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 
 import argparse
 import functools
+import gc
 import pickle
 import subprocess
 import sys
 import tempfile
 import time
+import tracemalloc
+from pathlib import Path
 
 import numpy as np
+from printing import print_header, print_row
 from river import anomaly, cluster
 from sklearn.cluster import Birch
 from streams import as_dicts, in_unit_box, mixture, standardised
@@ -25,7 +29,19 @@ from evostream import EvolvingGaussianClusterer, MultivariateGaussianAnomaly
 WIDTHS, CLUSTERS = (2, 8, 32), 10
 # evostream starts from nothing, so its merge passes count. The peers are slow enough to judge on a prefix.
 ROWS, PEER_ROWS, DBSTREAM_ROWS = 200_000, 20_000, 4000
-BATCH_ROWS, REPEATS = 1000, 5
+BATCH_ROWS, REPEATS = 1000, 2
+REAL_STREAMS = (
+    *("tables/dry_bean", "tables/pendigits", "tables/letter", "tables/satimage", "moving/1csurr"),
+    *(
+        "embeddings/clinc20_minilm",
+        "anomaly/shuttle",
+        "anomaly/mammography",
+        "servers/machine-2-1",
+        "nab/nyc_taxi",
+    ),
+)
+IN_ORDER, SCORED, REAL_PEER_ROWS = ("moving", "servers", "nab"), ("anomaly", "servers", "nab"), 3000
+YOUNG_ROWS, YOUNG_MODELS = (300, 2000), 20
 PAIRS = (
     ("predict and learn", "River KMeans"),
     ("predict and learn", "River DBSTREAM"),
@@ -97,15 +113,57 @@ def peers():
             print(f"| {job} | {peer} | {d} | {ours:.2f} | {theirs:.1f} | {theirs / ours:.1f}× |", flush=True)
 
 
-def pauses():
-    print("| d | first 2,000 samples, s | median, µs | 99.9th percentile, µs | worst, ms |")
-    print("|--:|--:|--:|--:|--:|")
-    for d in WIDTHS:
-        # The passes fall on the same samples in every run, and the machine's own stalls do not.
-        samples, models = as_dicts(stream(d)), [EvolvingGaussianClusterer() for _ in range(REPEATS)]
-        times = np.min([[seconds(model.learn_one, x) for x in samples] for model in models], axis=0)
-        median, rare = np.percentile(times, [50, 99.9]) * 1e6
-        print(f"| {d} | {times[:2000].sum():.2f} | {median:.1f} | {rare:.1f} | {times.max() * 1e3:.0f} |")
+def pauses(make, samples):
+    """Of `learn_one`: the 99.9th percentile in µs, and the worst in ms."""
+    # The passes fall on the same samples in every run, and the machine's own stalls do not.
+    times = np.min([[seconds(model.learn_one, x) for x in samples] for model in (make(), make())], axis=0)
+    return f"{np.percentile(times, 99.9) * 1e6:.0f}", f"{times.max() * 1e3:.0f}"
+
+
+def real(folder):
+    print_header("stream", "d", "evostream, µs", "peer", "peer, µs", "ratio", "99.9%, µs", "worst, ms")
+    for name in REAL_STREAMS:
+        with np.load(folder / f"{name}.npz") as arrays:
+            X, k = arrays["X"].astype(float), len(np.unique(arrays["y"]))
+        X = X if name.startswith(IN_ORDER) else np.random.default_rng(0).permutation(X)
+        if name.startswith(SCORED):
+            make, peer, known = (
+                MultivariateGaussianAnomaly,
+                functools.partial(anomaly.HalfSpaceTrees, seed=0),
+                in_unit_box(X),
+            )
+        else:
+            make, peer, known = EvolvingGaussianClusterer, functools.partial(cluster.KMeans, k, seed=0), X
+        samples = as_dicts(X)
+        runs = {
+            "ours": (one_at_a_time, make, samples),
+            "theirs": (one_at_a_time, peer, as_dicts(known[:REAL_PEER_ROWS])),
+        }
+        ours, theirs = microseconds(runs).values()
+        figures = f"{ours:.1f}", peer.func.__name__, f"{theirs:.1f}", f"{theirs / ours:.1f}×"
+        print_row(name.split("/")[1], str(X.shape[1]), *figures, *pauses(make, samples))
+
+
+def young():
+    print_header("rows of 8 features", "ms a detector", "kB in memory", "kB on disk")
+    for n in YOUNG_ROWS:
+        parts, detectors = np.split(stream(8, n * YOUNG_MODELS), YOUNG_MODELS), []
+
+        def train(parts=parts, detectors=detectors):
+            for X in parts:
+                detectors.append(MultivariateGaussianAnomaly())
+                detectors[-1].process_many(X)
+
+        elapsed = seconds(train)
+        tracemalloc.start()
+        train(parts[:5])
+        gc.collect()
+        size = tracemalloc.get_traced_memory()[0] / 5
+        tracemalloc.stop()
+        with tempfile.TemporaryDirectory() as folder:
+            detectors[0].save(path := Path(folder, "model.evo"))
+            figures = elapsed / YOUNG_MODELS * 1e3, size / 1e3, path.stat().st_size / 1e3
+        print_row(f"{n:,}", *(f"{figure:.0f}" for figure in figures))
 
 
 def start():
@@ -121,8 +179,8 @@ def growth():
     print("| samples | d | `max_cells` | µs a sample | in the second half | model, MB |")
     print("|--:|--:|--:|--:|--:|--:|")
     cases = [(ROWS * factor, 8, 256) for factor in (1, 10)]
-    cases += [(ROWS, d, 256) for d in (2, 32, 64, 65, 256)]
-    cases += [(ROWS, 8, max_cells) for max_cells in (64, 1024, 4096)]
+    cases += [(ROWS, d, 256) for d in (32, 64, 256)]
+    cases += [(ROWS, 8, max_cells) for max_cells in (1024, 4096)]
     for rows, d, max_cells in cases:
         model = EvolvingGaussianClusterer(max_cells=max_cells)
         first, second = (
@@ -133,17 +191,22 @@ def growth():
 
 
 def main():
-    parts = {part.__name__: part for part in (peers, pauses, start, growth)}
+    parts = {part.__name__: part for part in (real, young, peers, start, growth)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
-    chosen = parser.parse_args().parts
+    parser.add_argument("--data", type=Path, metavar="FOLDER", help="where the real streams are")
+    given = parser.parse_args()
+    chosen = given.parts or [name for name in parts if name != "real" or given.data]
+    if "real" in chosen and not given.data:
+        parser.error("the part `real` needs --data")
+    parts["real"] = functools.partial(real, given.data)
     if unknown := set(chosen) - set(parts):
         parser.error(f"no part {unknown.pop()}; choose from {', '.join(parts)}")
     for covariance in ("full", "diagonal"):  # compiles the kernels
         model = EvolvingGaussianClusterer(covariance=covariance)
         one_at_a_time(model, as_dicts(stream(8, 2000)))
         in_batches(model, stream(8, 2000))
-    for name in chosen or parts:
+    for name in chosen:
         parts[name]()
         print(flush=True)
 
