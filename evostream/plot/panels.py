@@ -26,15 +26,15 @@ WIDTH, FRAME_HEIGHT, PANEL_HEIGHT, STRIP_SHARE = 8.0, 0.5, 1.15, 0.3
 # An incident's chart is small, so this many stretches are one a pixel.
 EXCERPT_STRETCHES = 400
 OVERVIEW_FEATURES = 4
-# An incident with no more alarms than this is hard to see by its shading, so each gets a dot.
-MOST_DOTS = 5
+# A line with more gaps than this is drawn as pixels, since each piece would be a shape of its own in a file.
+MOST_GAPS = 10
 # Two numbers can be read side by side when they are this many inches apart.
 LABEL_WIDTH = 0.2
-READING, BAND = "#1f2937", "#cfe3f5"
+READING, THINNED, BAND = "#1f2937", "#6b7a90", "#cfe3f5"
 
 
 def incident(log: RunLog, rank: int = 1, *, figure: FigureBase | None = None) -> list[Axes]:
-    """Draw the features to blame for an incident, with what was expected of them. Return their axes.
+    """Draw the features to blame for an incident, in their expected band. A dot is the value in its sentence.
 
     Parameters
     ----------
@@ -77,18 +77,18 @@ def draw_incident(finding: Finding, axis: TimeAxis, figure: FigureBase | None) -
     if finding.excerpt is None or not shown:
         return [common.say_empty(panels[0], "No readings to draw")]
     order = in_order(finding.excerpt.time)
-    time, anomaly, values, bands = (part[order] for part in finding.excerpt)
+    time, values, bands = (part[order] for part in finding.excerpt)
     for ax, at in zip(panels, shown, strict=True):
         thinned = Envelope(EXCERPT_STRETCHES)
         thinned.add(np.column_stack([time, values[:, at], bands[:, at]]))
         (start, low, floor, usual, _), (_, high, _, _, ceiling) = thinned.low.T, thinned.high.T
         x = placed(axis, start)
-        ax.fill_between(x, floor, ceiling, color=BAND, lw=0, label="expected")
+        ax.fill_between(x, floor, ceiling, color=BAND, lw=0, label="expected", rasterized=_is_ragged(floor))
         ax.plot(x, usual, color=PALETTE[0], lw=0.6)
         _draw_reading(ax, finding.reasons[at].feature, x, low, high)
-        if finding.alarms <= MOST_DOTS:
-            is_own = anomaly & (time >= finding.start) & (time <= finding.end)
-            ax.scatter(placed(axis, time[is_own]), values[is_own, at], s=12, c=ALARM, lw=0, zorder=3)
+        if isinstance(told := finding.reasons[at].value, float):
+            row = np.flatnonzero((values[:, at] == told) & (time >= finding.start))[:1]
+            ax.scatter(placed(axis, time[row]), values[row, at], s=22, c=ALARM, lw=0, zorder=3)
         _shade(ax, axis, finding)
     _finish(panels, axis, time)
     return panels
@@ -206,16 +206,22 @@ def _name(ax: Axes, text: str) -> None:
 def _draw_reading(ax: Axes, name: Hashable, x: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
     """A line through the lowest and the highest value of each stretch, with a dot for one between gaps."""
     _name(ax, common.feature_name(name))
+    style: dict[str, Any] = {"rasterized": _is_ragged(low), "zorder": 2}
     if np.array_equal(low, high, equal_nan=True):
-        ax.plot(x, low, color=READING, lw=0.9, label="reading")
+        ax.plot(x, low, color=READING, lw=0.9, label="reading", **style)
     else:
-        ax.fill_between(x, low, high, fc="#6b7a90", ec=READING, lw=0.5, zorder=2, label="reading")
+        ax.fill_between(x, low, high, fc=THINNED, ec=READING, lw=0.5, label="reading", **style)
     is_gap = np.r_[True, np.isnan(low), True]
     if (is_alone := is_gap[:-2] & ~is_gap[1:-1] & is_gap[2:]).any():
-        ax.plot(np.tile(x[is_alone], 2), np.r_[low[is_alone], high[is_alone]], ".", color=READING, ms=2)
+        heights = np.r_[low[is_alone], high[is_alone]]
+        ax.plot(np.tile(x[is_alone], 2), heights, ".", color=READING, ms=2, **style)
     ax.yaxis.set_major_locator(MaxNLocator(3))
     ax.yaxis.set_major_formatter(StrMethodFormatter("{x:z,.12g}"))
     ax.margins(y=0.1)
+
+
+def _is_ragged(values: np.ndarray) -> bool:
+    return bool(np.count_nonzero(np.diff(np.isnan(values))) > 2 * MOST_GAPS)
 
 
 def _shade(ax: Axes, axis: TimeAxis, finding: Finding) -> None:

@@ -44,7 +44,6 @@ class Excerpt(NamedTuple):
     """The rows around an incident, with a column for each of its reasons."""
 
     time: np.ndarray
-    anomaly: np.ndarray
     values: np.ndarray
     bands: np.ndarray  # (rows, reasons, 3): low, usual and high
 

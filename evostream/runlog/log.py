@@ -118,6 +118,7 @@ class RunLog:
         axis, times = self._times(t, numbers)
         notes = np.full(n, None)
         if isinstance(model, Monitor):
+            notes = np.where(anomaly & (result.incident >= 0), result.incident, notes)
             for change in result.changes:
                 notes[change.row] = change
         else:

@@ -34,7 +34,7 @@ class Rows(NamedTuple):
     score: np.ndarray
     anomaly: np.ndarray
     cluster: np.ndarray
-    notes: np.ndarray  # the reasons of a detector's alarm, a monitor's change, or None
+    notes: np.ndarray  # a detector's reasons, a monitor's change or the id of its incident; None if normal
     values: np.ndarray
     bands: np.ndarray  # (rows, features, 3), with no features for a detector
 
@@ -100,7 +100,7 @@ class Series:
         lots = rng.integers(LOTS, size=(n, DRAWN_ROWS)) * LOT_UNIT + rows.cluster[:, None] + 1
         scores = score_columns(rows.time, rows.score, rows.anomaly)
         self.trace.add(np.column_stack([*scores, lots, rows.values[:, :TRACED_FEATURES]]))
-        for at in np.flatnonzero(rows.anomaly | np.not_equal(rows.notes, np.array(None))).tolist():
+        for at in np.flatnonzero(np.not_equal(rows.notes, np.array(None))).tolist():
             self._note(rows, at, earlier + at)
         self._tail, now = [Rows.joined([*self._tail, rows])], self.trace.rows
         self.cut_excerpts(columns)
@@ -161,7 +161,7 @@ class Series:
             values[:, at] = window.values[span, column]
             if self._is_monitored:
                 bands[:, at] = window.bands[span, column]
-        finding.excerpt = Excerpt(time, window.anomaly[span].copy(), values, bands)
+        finding.excerpt = Excerpt(time, values, bands)
         if self._is_monitored:
             during = slice(first - start, last + 1 - start)
             _tell_of_the_farthest(finding, values[during], bands[during])

@@ -47,7 +47,7 @@ class TimeAxis(NamedTuple):
         ('2023-11-14 22:14', 'time 2.5', 'row 7')
         """
         if self.kind != DATES:
-            return f"{self.kind} {time:.15g}"
+            return f"row {time:.0f}" if self.kind == ROWS else f"time {time:,.15g}"
         moment = EPOCH + timedelta(seconds=round(time, 3))
         return moment.isoformat(
             " ", "milliseconds" if moment.microsecond else "seconds" if moment.second else "minutes"
