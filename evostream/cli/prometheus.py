@@ -15,11 +15,12 @@ from prometheus_client import CollectorRegistry, Metric, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from evostream.cli.watching import News, key_text
+from evostream.cli.watching import News
 from evostream.files.errors import UsageError
 from evostream.files.samples import Samples
 from evostream.files.stamps import STAMP
 from evostream.files.writing import Added
+from evostream.runlog.keys import key_text
 
 # Each label value is a series that Prometheus keeps in memory, and keys come from the data.
 MOST_LABELLED_KEYS = 1000

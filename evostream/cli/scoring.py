@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,13 +16,11 @@ from evostream.files.errors import UsageError
 from evostream.files.samples import Samples
 from evostream.files.stamps import STAMP
 from evostream.files.writing import Added
+from evostream.runlog.findings import main_reasons
 
 if TYPE_CHECKING:
     from evostream import MultivariateGaussianAnomaly
     from evostream.cli.report import Page
-
-# As many reasons as anyone reads. One with a smaller share than this is no reason, unless it is the first.
-MOST_REASONS, LEAST_SHARE = 3, 0.05
 
 
 def new_detector(config: Config) -> Any:
@@ -73,11 +70,6 @@ def detector_batch(samples: Samples, detector: MultivariateGaussianAnomaly, lear
             "numbers, give --half-life as a number in their unit, or their form with --time-format."
         )
     return batch
-
-
-def main_reasons(shares: Mapping[Hashable, float]) -> list[tuple[Hashable, float]]:
-    ranked = sorted(shares.items(), key=lambda item: -item[1])[:MOST_REASONS]
-    return ranked[:1] + [(feature, share) for feature, share in ranked[1:] if share >= LEAST_SHARE]
 
 
 class Scorer(Answerer):

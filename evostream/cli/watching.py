@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import evostream
-from evostream.cli.fleets import Keys, as_text, for_each_key, is_fleet, key_facts, template_of, with_same_keys
+from evostream.cli.fleets import Keys, for_each_key, is_fleet, key_facts, template_of, with_same_keys
 from evostream.cli.models import Answerer, batch_of, blaming_config, blaming_settings, require_same
 from evostream.cli.report import Page
-from evostream.cli.scoring import main_reasons
 from evostream.files.config import Config
 from evostream.files.errors import UsageError
-from evostream.files.fields import join_fields
 from evostream.files.samples import Samples
 from evostream.files.writing import Added
+from evostream.runlog.findings import main_reasons
+from evostream.runlog.keys import key_text
 
 BAND_PARTS = ("low", "usual", "high")
 
@@ -168,10 +168,6 @@ def as_sentence(news: News) -> str:
         what += ", now taken as normal" if incident.accepted else ""
     key = [] if news.key is None else [key_text(news.key)]
     return "  ".join([moment(when), *key, f"{news.event:5}", f"#{incident.id} {incident.kind}: {what}"])
-
-
-def key_text(key: Hashable) -> str:
-    return join_fields(text, ",") if isinstance(text := as_text(key), tuple) else text
 
 
 def _reason(incident: Any, feature: Hashable) -> str:

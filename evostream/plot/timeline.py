@@ -48,7 +48,7 @@ def tick_along(ax: Axes, axis: TimeAxis) -> None:
             )
         )
         return
-    ax.xaxis.set_major_locator(MaxNLocator(ticks, integer=axis.kind == ROWS))
+    ax.xaxis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10], integer=axis.kind == ROWS))
     ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}" if axis.kind == ROWS else "{x:,.12g}"))
 
 

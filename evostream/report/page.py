@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 from collections.abc import Hashable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,8 @@ from evostream.runlog.times import DATES
 
 # A fleet's page lists this many keys, the first so many with a picture, and each with that many incidents.
 LISTED_KEYS, CHARTED_KEYS, KEY_INCIDENTS = 200, 24, 3
+# Small enough to mail. Very ragged readings can pass it, and the mildest incidents then lose their charts.
+MOST_BYTES = 4_900_000
 # Open incidents are named above the worst ones, up to this many.
 OPEN_INCIDENTS = 10
 # The width of a key's lane in the units of its picture, and that of the briefest incident.
@@ -64,7 +67,8 @@ def write_report(
         lanes, axis = saved_lanes(model.items() if isinstance(model, PerKey) else [(None, model)])
     ranked = worst_first([finding for lane in lanes for finding in lane.findings])[:LISTED_INCIDENTS]
     about = _about_keys if is_fleet else _about_one
-    page = _template("fleet.html" if is_fleet else "single.html").render(
+    render = partial(
+        _template("fleet.html" if is_fleet else "single.html").render,
         title=title or "evostream report",
         model=model,
         log=log,
@@ -77,12 +81,20 @@ def write_report(
         n_incidents=sum(lane.n_findings for lane in lanes),
         still_open=[f for lane in lanes[:OPEN_INCIDENTS] for f in lane.findings if f.is_open],
         n_open=sum(lane.is_open for lane in lanes),
-        charts=[log and pictures.of_incident(log, finding) for finding in ranked[:CHARTED_INCIDENTS]],
         settings=_settings(model, template, clusterer),
         **about(model, log, lanes, ranked),
     )
+    charts = [pictures.of_incident(log, finding) if log else None for finding in ranked[:CHARTED_INCIDENTS]]
+    page = _encoded(render(charts=charts, is_cut=False))
+    while len(page) > MOST_BYTES and charts:
+        charts.pop()
+        page = _encoded(render(charts=charts, is_cut=True))
+    Path(path).write_bytes(page)
+
+
+def _encoded(page: str) -> bytes:
     # A file name that is not valid Unicode may be the title.
-    Path(path).write_text(page, encoding="utf-8", errors="replace")
+    return page.encode("utf-8", errors="replace")
 
 
 def _about_one(model: Any, log: RunLog | None, lanes: list[Lane], ranked: list[Finding]) -> dict[str, Any]:

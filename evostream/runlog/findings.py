@@ -13,7 +13,7 @@ from evostream.rounding import rounded, spread
 from evostream.runlog.times import TimeAxis
 
 # As many reasons as anyone reads. One with a smaller share than this is no reason, unless it is the first.
-MOST_REASONS, LEAST_SHARE = 3, 0.1
+MOST_REASONS, LEAST_SHARE = 3, 0.05
 # A detector's band is this many deviations either side of the usual value.
 BAND_DEVIATIONS = 3.0
 # What is wrong with a value that lies within its band.
@@ -89,8 +89,8 @@ def worst_first(findings: Sequence[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda finding: (-finding.severity, finding.start))
 
 
-def _main(shares: Mapping[Hashable, float]) -> list[tuple[Hashable, float]]:
-    first = list(shares.items())[:MOST_REASONS]
+def main_reasons(shares: Mapping[Hashable, float]) -> list[tuple[Hashable, float]]:
+    first = sorted(shares.items(), key=lambda item: -item[1])[:MOST_REASONS]
     return first[:1] + [(feature, share) for feature, share in first[1:] if share >= LEAST_SHARE]
 
 
@@ -99,7 +99,7 @@ def alarm_reasons(
 ) -> list[Reason]:
     """A detector's. `values` lacks only features that the model takes for 0."""
     reasons = []
-    for feature, share in _main(shares):
+    for feature, share in main_reasons(shares):
         mean, deviation = usual.get(feature, (math.nan, math.nan))
         band = mean - BAND_DEVIATIONS * deviation, mean + BAND_DEVIATIONS * deviation
         reasons.append(Reason(feature, share, values.get(feature, 0.0), mean, deviation, *band))
@@ -109,7 +109,7 @@ def alarm_reasons(
 def incident_reasons(incident: Any) -> list[Reason]:
     """A monitor's, as the incident opened."""
     reasons = []
-    for feature, share in _main(incident.reasons):
+    for feature, share in main_reasons(incident.reasons):
         low, usual, high = incident.expected.get(feature, [math.nan] * 3)
         reasons.append(Reason(feature, share, incident.seen[feature], usual, math.nan, low, high))
     return reasons

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from evostream.files.fields import join_fields
 from evostream.runlog.findings import Finding, axis_of_incidents, remembered, worst_first
 from evostream.runlog.series import TIME, Series
 from evostream.runlog.times import TimeAxis
@@ -24,7 +25,7 @@ class Lane(NamedTuple):
 
 
 def key_text(key: Hashable) -> str:
-    return ",".join(map(str, key)) if isinstance(key, tuple) else str(key)
+    return join_fields(list(map(str, key)), ",") if isinstance(key, tuple) else str(key)
 
 
 def saved_lanes(models: Iterable[tuple[Hashable, Any]]) -> tuple[list[Lane], TimeAxis]:

@@ -30,13 +30,14 @@ def heights(ax, label):
 
 
 def test_an_incident_shows_the_metric_to_blame_in_its_band(pump):
-    (ax,) = panels_of(plot.incident, pump[1])
+    ax = panels_of(plot.incident, pump[1])[0]
     assert ax.get_title("left") == "flow"
     band = heights(ax, "expected")
     assert (band.min(), band.max()) == pytest.approx((41, 59), abs=3)
     start = date2num(np.datetime64("2025-03-02T11:00"))
     (x, y), (shade,) = ax.lines[1].get_data(), ax.patches
     assert x[np.argmax(y > 70)] == pytest.approx(start, abs=1e-6)
+    assert ax.collections[-1].get_offsets()[0, 1] == pump[1].incidents[0].reasons[0].value
     assert shade.get_x() <= start + 1e-6 < shade.get_x() + shade.get_width()
 
 

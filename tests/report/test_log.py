@@ -53,7 +53,7 @@ def test_a_fault_is_told_as_it_was_before_the_model_learned_it(method, density):
     assert 2100 - CLOSE_ROWS <= worst.start <= 2100 <= worst.row <= worst.end < 2500 + CLOSE_ROWS
     earlier, x = detector(density=density), dict(zip(NAMES, X[worst.row], strict=True))
     earlier.process_many(Columns(NAMES, X[: worst.row]))
-    (reason,) = worst.reasons
+    reason = worst.reasons[0]
     assert (reason.feature, reason.value) == ("flow", x["flow"])
     assert (reason.share, (reason.mean, reason.deviation), worst.cluster) == (
         pytest.approx(earlier.explain_one(x)["flow"]),

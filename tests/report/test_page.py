@@ -149,6 +149,21 @@ def test_forty_features_are_all_in_the_table_and_the_telling_ones_named():
     assert [{name for name, _ in mode.traits} for mode in described["modes"][:2]] == [{7, 30, 39}] * 2
 
 
+def test_a_page_that_would_be_too_large_loses_its_mildest_chart(tmp_path, monkeypatch):
+    X, monitor = readings(900), Monitor()
+    X[600:640, 0] += 90
+    X[800:810, 1] += 40
+    log = logged(monitor, X)
+    monkeypatch.setattr(
+        pictures, "of_incident", lambda log, finding: f"data:,{finding.row}" + "x" * 2_500_000
+    )
+    page = Page(tmp_path, monitor, log)
+    assert page.path.stat().st_size < 5e6
+    assert [address[6:9] for address in page.addresses if address.endswith("xxx")] == ["600"]
+    assert "incident-2" in page.ids
+    assert "charts stop at 1" in page.text
+
+
 def test_a_path_is_shortened_and_not_moved():
     path = b'<path d="M 10.987654 3 \nL 120.123456 -4.500001 \nL 7 8.25 \n"/>'
     assert pictures.shortened(path) == b'<path d="M 10.987654 3 L 120.1 -4.5L 7 8.2\n"/>'
