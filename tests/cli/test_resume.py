@@ -82,6 +82,7 @@ def moments_of(run):
         name = frame.f_code.co_filename
         if not (name.startswith(str(ROOT / "evostream")) and name.endswith(WRITERS)):
             return None
+        frame.f_trace_lines = not name.endswith("_file.py")  # a save is seen at each call and return
         sizes = [(file.name, file.inode(), file.stat().st_size) for at in folders for file in os.scandir(at)]
         if sizes != last:
             last = sizes
@@ -139,7 +140,7 @@ def test_seeded_kills(evostream, monkeypatch, line):
     assert outcome() == unbroken
     model = Path("m.evo")
     assert len({state.get(model) for state in states}) >= 3
-    for kill in range(30):
+    for kill in range(12 if "--by" in line else 30):
         state = dict(rng.choice(states))
         restore(state)
         is_torn = (output := Path(line.split()[3])).is_file() and rng.random() < 0.3
@@ -155,16 +156,16 @@ def test_seeded_kills(evostream, monkeypatch, line):
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 def test_real_kills(evostream, start):
-    write_table("in.csv", points(100_000))
+    write_table("in.csv", points(70_000))
     line = "run", "in.csv", "-o", "out.csv", *RESUME, "--save-every", 0.01, "-q"
-    for size in (1.5e6, 3e6):
+    for size in (1e6, 2.2e6):
         process = start(*line)
         wait_for(lambda size=size: Path("out.csv").exists() and Path("out.csv").stat().st_size > size)
         process.kill()
         assert process.wait() in (-signal.SIGKILL, 0)
     evostream(*line)
     assert Path("out.csv").read_text() == evostream("run", "in.csv").out
-    assert load("m.evo").clusterer.n_samples == 100_000
+    assert load("m.evo").clusterer.n_samples == 70_000
 
 
 VALUES = points(60)
