@@ -63,7 +63,8 @@ def upkept(state: State, settings: Settings) -> tuple[State, list[Event]]:
         if now > METRIC_LIFETIME * state.schedule.passed_at:
             metric = refit(cells, state.survey, now, metric)[0]
         fewer = compressed(cells, metric, capacity)
-        if not np.bincount(fewer.cluster + 1, minlength=state.tracks.size + 1)[1:].all():
+        is_left = np.bincount(fewer.cluster + 1, minlength=state.tracks.size + 1)[1:] > 0
+        if not is_left.all() and settings.merge_every is None:
             # Only a pass can tell of a cluster whose last cell has gone.
             return after_pass(state, cells, state.tracks, settings, [])
         summary = Summary.of(fewer, metric, capacity)

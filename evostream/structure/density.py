@@ -74,7 +74,7 @@ def measure_components(density: Density, x: np.ndarray, n_observed: int) -> None
             image = lanes.load(whitener, j) * lanes.load(gaps, j)
             total = total + image * image
         # Four rows at a time, which share the loads of the gaps and do not wait for each other's sums.
-        for row in range(0, d if len(whitener) == d else 0, 4):
+        for row in range(0, d if len(whitener) >= d else 0, 4):
             step, left = whitener.shape[1], min(d - row, 4) - 1
             first = row * step
             second, third, fourth = (

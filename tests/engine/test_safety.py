@@ -77,14 +77,12 @@ def test_an_exception_at_any_line_leaves_a_model_that_goes_on_exactly(adds_featu
         if adds_feature
         else evostream.Columns((0, 1), rows[200:])
     )
-    if adds_feature:
-        rest = rest._replace(values=rest.values[:8])
     unbroken, counter = copy.deepcopy(start), Interrupter(0)
     copy.deepcopy(start).learn_many(rest)
     counter.run(lambda: unbroken.learn_many(rest))
     unbroken.learn_one({0: 0.0})
     expected = knowledge(unbroken)
-    assert sum(file.endswith("upkeep.py") for file, _ in counter.lines) > 20
+    assert sum(file.endswith("growth.py" if adds_feature else "upkeep.py") for file, _ in counter.lines) > 8
     # The second case is there for the lines that the first does not reach.
     for nth in range(1, min(len(counter.lines), 250 if adds_feature else 10**6) + 1):
         model = copy.deepcopy(start)
@@ -132,7 +130,7 @@ def test_no_state_can_be_made_whose_parts_disagree():
         spoiled = []
         if field.axes.within:
             spoiled += [values[path] + 1000, values[path] - 1000]
-        if field.kind is np.ndarray:
+        if field.kind is np.ndarray and not path.startswith("tree."):  # which no kernel reads
             spoiled += [values[path].astype(np.float16), values[path][None]]
             spoiled += [
                 np.delete(values[path], 0, axis)

@@ -62,7 +62,7 @@ def test_a_duplicate_of_a_growing_model_continues_exactly(duplicate):
     original, twin = (EvolvingGaussianClusterer(max_cells=16, absent="zero") for _ in range(2))
     for index, x in enumerate(samples):
         twin = duplicate(twin) if index % 13 == 0 else twin
-        assert twin.predict_one(x) == original.predict_one(x)
+        assert twin.predict_proba_one(x) == original.predict_proba_one(x)
         twin.learn_one(x)
         original.learn_one(x)
     assert knowledge(twin) == knowledge(original)
