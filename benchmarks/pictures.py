@@ -1,8 +1,8 @@
 """The pictures in docs/images, other than the paper's.
 
-python benchmarks/pictures.py [incident] [evolving] [cpu-memory] [plots] [tutorials] [--into FOLDER]
+python benchmarks/pictures.py [incident] [evolving] [cpu-memory] [plots] [--into FOLDER]
 
-`plots` and `tutorials` run the code in their pages, so those pictures are what a reader gets.
+`plots` runs the code in its page, so those pictures are what a reader gets.
 """
 
 import argparse
@@ -143,17 +143,11 @@ def from_page(name, folder):
             save(picture, folder / f"{name}-{picture.name}")
 
 
-def tutorials(folder):
-    for name in ("tutorial-servers", "tutorial-sites"):
-        from_page(name, folder)
-
-
 PARTS = {
     "incident": incident,
     "evolving": evolving,
     "cpu-memory": cpu_memory,
     "plots": lambda folder: from_page("plots", folder),
-    "tutorials": tutorials,
 }
 
 

@@ -1,9 +1,4 @@
-"""Seeded streams with known clusters and anomalies, of any length and in bounded memory.
-
->>> block = next(Blobs(samples=500, features=3).blocks())
->>> block.values.shape, sorted(set(block.cluster.tolist()))
-((500, 3), [0, 1, 2, 3])
-"""
+"""Seeded streams with known clusters and anomalies, of any length and in bounded memory."""
 
 from __future__ import annotations
 
@@ -49,6 +44,14 @@ class Generator(BaseModel):
         raise NotImplementedError
 
     def blocks(self) -> Iterator[Block]:
+        """The stream, a thousand samples at a time.
+
+        Examples
+        --------
+        >>> [len(block.values) for block in Servers(samples=2500).blocks()]
+        [1000, 1000, 500]
+
+        """
         rng = np.random.default_rng(self.seed)
         draw = self._prepare(rng)
         for start in range(0, self.samples, BLOCK_ROWS):
@@ -64,9 +67,25 @@ class Generator(BaseModel):
 class Blobs(Generator):
     """Tilted Gaussian clusters around a circle, each feature in a unit of its own.
 
-    Neighbouring centres are `separation` apart, where a cluster's longest standard deviation is about 1.
-    Each centre travels `drift` of the same units along the circle in a thousand samples.
     Anomalies are spread evenly over a box twice as wide as the clusters.
+
+    Parameters
+    ----------
+    samples, seed, anomaly_rate
+        The stream's length, its seed, and the share of anomalies.
+    features, clusters
+        How many there are.
+    separation
+        Between neighbouring centres, where a cluster's longest standard deviation is about 1.
+    drift
+        How far each centre travels along the circle in a thousand samples, in the same units.
+
+    Examples
+    --------
+    >>> block = next(Blobs(samples=500, features=3).blocks())
+    >>> block.values.shape, sorted(set(block.cluster.tolist()))
+    ((500, 3), [0, 1, 2, 3])
+
     """
 
     features: Annotated[int, Field(ge=2, le=MAX_FEATURES)] = 2
@@ -108,6 +127,17 @@ class Servers(Generator):
 
     An anomaly has a low load with high memory use. Either value alone is ordinary, so only a model of
     their covariance can see it.
+
+    Parameters
+    ----------
+    samples, seed, anomaly_rate
+        The stream's length, its seed, and the share of anomalies.
+
+    Examples
+    --------
+    >>> Servers(samples=500, anomaly_rate=0.01).names
+    ('cpu', 'memory')
+
     """
 
     anomaly_rate: Share = 0.005

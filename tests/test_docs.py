@@ -1,10 +1,16 @@
-"""The README and the docs: their Python examples run, and their links lead somewhere."""
+"""The README and the docs: examples run, links lead somewhere, and all that is public is documented."""
 
+import inspect
 import re
 import sys
 from pathlib import Path
 
 import pytest
+
+import evostream
+import evostream.dask
+from evostream import generators, plot, report
+from evostream.estimators import per_key_kinds
 
 ROOT = Path(__file__).parent.parent
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
@@ -50,6 +56,49 @@ def test_links_and_pictures_exist(page):
         return not path.exists() or (anchor and anchor not in anchors_in(path))
 
     assert list(filter(is_broken, links_in(page))) == []
+
+
+def public_objects():
+    """Each function, class, method and property of ours that the API reference shows."""
+    modules = evostream, evostream.dask, plot, report
+    named = [getattr(module, name) for module in modules for name in module.__all__]
+    named += generators.GENERATORS.values()
+    yield from named
+    for thing in [*named, *per_key_kinds._CLASSES.values()]:
+        for base in getattr(thing, "__mro__", ()):
+            if base.__module__.startswith("evostream"):
+                members = (member for name, member in vars(base).items() if not name.startswith("_"))
+                yield from filter(lambda m: inspect.isfunction(m) or isinstance(m, property), members)
+
+
+def gaps_in(thing):
+    text = inspect.cleandoc(thing.__doc__ or "")
+    if not text:
+        return ["a docstring"]
+    # Nobody calls or makes these. They come as answers.
+    if isinstance(thing, property) or thing in (evostream.Event, evostream.Processed):
+        return []
+    gaps = [] if ">>> " in text else ["an example"]
+    if inspect.isclass(thing) and issubclass(thing, Exception):
+        return gaps
+    described = re.findall(r"\w+", " ".join(re.findall(r"^(\S.*)\n    \S", text, re.M)))
+    # PerKey's __new__ takes anything.
+    names = inspect.signature(thing.__init__ if thing is evostream.PerKey else thing).parameters
+    return gaps + [name for name in names if name not in {"self", *described}]
+
+
+def test_all_that_is_public_has_its_parameters_and_an_example():
+    """pytest runs those examples as doctests."""
+    gaps = {getattr(thing, "fget", thing).__qualname__: gaps_in(thing) for thing in public_objects()}
+    assert len(gaps) > 100
+    assert {name: missing for name, missing in gaps.items() if missing} == {}
+
+
+def test_the_api_reference_lists_every_name():
+    assert (
+        set(evostream.__all__) - set(re.findall(r"^::: evostream\.(\w+)$", text_of("docs/api.md"), re.M))
+        == set()
+    )
 
 
 def test_the_readme_lists_every_page():

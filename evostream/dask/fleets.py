@@ -41,6 +41,16 @@ def spread(fleet: PerKey, client: Client | None = None) -> Iterator[PerKey]:
     client
         A `distributed.Client`. By default, the current one.
 
+    Examples
+    --------
+    >>> from evostream import Monitor
+    >>> fleet = PerKey(Monitor(), by="host")
+    >>> local = {"processes": False, "n_workers": 2, "dashboard_address": "127.0.0.1:0"}
+    >>> with Client(**local) as client, spread(fleet, client):
+    ...     fleet.learn_many([[12.0], [90.0], [14.0]], keys=["a", "b", "a"])
+    >>> fleet["a"].n_rows
+    2
+
     """
     if not issubclass(type(fleet), PerKey):
         raise TypeError(

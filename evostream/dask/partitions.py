@@ -1,14 +1,4 @@
-"""Learning from a Dask data frame or array, and answering for one.
-
->>> import dask.array as da
->>> rng = da.random.default_rng(0)
->>> X = rng.normal(size=(4000, 2), chunks=(1000, 2)) + 20 * rng.integers(2, size=(4000, 1), chunks=1000)
->>> model = learn(EvolvingGaussianClusterer(half_life=None), X)
->>> model.n_samples
-4000
->>> apply(model, X)["cluster"].compute().shape
-(4000,)
-"""
+"""Learning from a Dask data frame or array, and answering for one."""
 
 from __future__ import annotations
 
@@ -51,6 +41,12 @@ def learn(model: Model, collection: Any, w: Any = None, t: Any = None) -> Model:
     w, t
         Weights and time stamps: a column's name for a data frame, and a 1-D array for an array.
 
+    Examples
+    --------
+    >>> X = da.random.default_rng(0).normal(size=(400, 2), chunks=(100, 2))
+    >>> learn(EvolvingGaussianClusterer(), X).n_samples
+    400
+
     """
     clusterer = clusterer_of(model)
     if isinstance(model, MultivariateGaussianAnomaly) and not model.learn:
@@ -72,7 +68,23 @@ def learn(model: Model, collection: Any, w: Any = None, t: Any = None) -> Model:
 
 
 def merge_tree(models: Sequence[Any]) -> Delayed:
-    """The lazy merge of delayed models or futures, in a tree that depends only on their order."""
+    """The lazy merge of delayed models or futures, in a tree that depends only on their order.
+
+    Parameters
+    ----------
+    models
+        Clusterers or detectors, each delayed or a future.
+
+    Examples
+    --------
+    >>> def site(rows):
+    ...     model = EvolvingGaussianClusterer()
+    ...     model.learn_many(rows)
+    ...     return model
+    >>> merge_tree([delayed(site)(rows) for rows in np.arange(60.0).reshape(3, 20, 1)]).compute().n_samples
+    60
+
+    """
     if not len(models):
         raise ValueError("There are no models to merge. Give at least one.")
     level = list(models)
@@ -87,6 +99,20 @@ def apply(model: EvolvingGaussianClusterer | MultivariateGaussianAnomaly, collec
 
     A data frame gives a data frame with the same index, and its columns that are not features are
     ignored. An array gives a structured 1-D array. The answers are those of the model as it is now.
+
+    Parameters
+    ----------
+    model
+        A clusterer or a detector that has learned.
+    collection
+        A Dask data frame or 2-D array.
+
+    Examples
+    --------
+    >>> X = da.random.default_rng(0).normal(size=(400, 2), chunks=(100, 2))
+    >>> apply(learn(EvolvingGaussianClusterer(), X), X)["cluster"].compute().shape
+    (400,)
+
     """
     clusterer = clusterer_of(model)
     if not clusterer.n_samples:

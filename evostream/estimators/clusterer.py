@@ -39,7 +39,7 @@ class EvolvingGaussianClusterer(base.Clusterer):
         samples, or that much time where samples have stamps (seconds, for datetimes).
         A timedelta needs datetimes.
     n_clusters
-        The number of clusters, if you know it.
+        The number of clusters, if you know it. At most half of `max_cells`.
     max_cells
         How much detail is kept, from 16 to 4096. Allow four or more cells for each cluster.
     merge_every
@@ -118,28 +118,125 @@ class EvolvingGaussianClusterer(base.Clusterer):
         super().__setattr__(name, value)
 
     def learn_one(self, x: Sample, w: float = 1.0, t: Any = None) -> None:
-        """Learn a sample, as `w` repeats of it, at time `t`. None, NaN and absent keys are missing."""
+        """Learn a sample, as `w` repeats of it, at time `t`. None, NaN and absent keys are missing.
+
+        Parameters
+        ----------
+        x
+            A sample: a dict of features.
+        w
+            Its weight, which counts as that many repeats.
+        t
+            Its time stamp: a number or a datetime.
+
+        Examples
+        --------
+        >>> model = EvolvingGaussianClusterer()
+        >>> model.learn_one({"celsius": 20, "pascal": None}, w=3)
+        >>> model.centers, model.clusters[0].weight
+        ({0: {'celsius': 20.0}}, 3.0)
+
+        """
         self._learner.learn(x, LEARN, w, t)
 
     def predict_one(self, x: Sample, t: Any = None) -> int:
-        """The id of the cluster that fits the sample best, or -1 before any learning."""
+        """The id of the cluster that fits the sample best, or -1 before any learning.
+
+        Parameters
+        ----------
+        x
+            A sample: a dict of features.
+        t
+            Ignored. River passes it.
+
+        Examples
+        --------
+        >>> model = EvolvingGaussianClusterer()
+        >>> model.learn_many([[0.0], [9.0]] * 50)
+        >>> model.centers[model.predict_one({0: 8.5})]
+        {0: 9.0}
+
+        """
         return int(self._learner.answer(x, PREDICT))
 
     def predict_proba_one(self, x: Sample, t: Any = None) -> dict[int, float]:
-        """The probability of each cluster, by id."""
+        """The probability of each cluster, by id.
+
+        Parameters
+        ----------
+        x
+            A sample: a dict of features.
+        t
+            Ignored. River passes it.
+
+        Examples
+        --------
+        >>> model = EvolvingGaussianClusterer()
+        >>> model.learn_many([[0.0], [9.0]] * 50)
+        >>> sorted(round(p) for p in model.predict_proba_one({0: 8.5}).values())
+        [0, 1]
+
+        """
         return self._learner.probabilities(x)
 
     def learn_many(self, X: Any, w: Any = None, t: Any = None) -> None:
-        """`learn_one` for each row of an array or data frame. If any row is refused, none is learned."""
+        """`learn_one` for each row of an array or data frame. If any row is refused, none is learned.
+
+        Parameters
+        ----------
+        X
+            An array, a data frame or `Columns`.
+        w
+            One weight, or one for each row.
+        t
+            One time stamp, or one for each row.
+
+        Examples
+        --------
+        >>> model = EvolvingGaussianClusterer()
+        >>> model.learn_many([[20, 1.5], [22, 1.4]])
+        >>> model.features, model.n_samples
+        ((0, 1), 2)
+
+        """
         self._learner.run(self._learner.read(X), LEARN, w, t)
 
     def predict_many(self, X: Any, t: Any = None) -> Any:
-        """`predict_one` for each row: an array for an array, and a series for a data frame."""
+        """`predict_one` for each row: an array for an array, and a series for a data frame.
+
+        Parameters
+        ----------
+        X
+            An array, a data frame or `Columns`.
+        t
+            Ignored. River passes it.
+
+        Examples
+        --------
+        >>> model = EvolvingGaussianClusterer()
+        >>> model.learn_many([[0.0], [9.0]] * 50)
+        >>> [model.centers[label] for label in model.predict_many([[8.5], [0.5]])]
+        [{0: 9.0}, {0: 0.0}]
+
+        """
         batch = self._learner.read(X)
         return batch.answer("cluster", self._learner.run(batch, PREDICT)[0].cluster)
 
     def as_columns(self, X: Any) -> Columns:
-        """A table as this model reads it: named columns of doubles or categories, less `time_key`."""
+        """A table as this model reads it: named columns of doubles or categories, less `time_key`.
+
+        Parameters
+        ----------
+        X
+            An array, a data frame or `Columns`.
+
+        Examples
+        --------
+        >>> model = EvolvingGaussianClusterer(time_key="at")
+        >>> model.as_columns(Columns(["at", "ms"], [[0, 12]]))
+        Columns(names=('ms',), values=array([[12.]]))
+
+        """
         batch = self._learner.read(X)
         values = batch.values.astype(object) if self.categorical else batch.values
         for at, name in enumerate(batch.names):
@@ -206,18 +303,61 @@ class EvolvingGaussianClusterer(base.Clusterer):
         return self.hierarchy.levels
 
     def cut(self, k: int) -> Self:
-        """A new model that has k clusters at once, and keeps to that number as it goes on learning."""
+        """A new model that has k clusters at once, and keeps to that number as it goes on learning.
+
+        Parameters
+        ----------
+        k
+            The number of clusters.
+
+        Examples
+        --------
+        >>> model = EvolvingGaussianClusterer()
+        >>> model.learn_many([[0.0], [9.0]] * 50)
+        >>> len(model.clusters), len(model.cut(1).clusters)
+        (2, 1)
+
+        """
         return self.clone({"n_clusters": k}, include_attributes=True)
 
     def merge(self, *others: EvolvingGaussianClusterer) -> Self:
-        """A new model that knows what this one and the others do. It keeps this one's settings and ids."""
+        """A new model that knows what this one and the others do. It keeps this one's settings and ids.
+
+        Parameters
+        ----------
+        others
+            Models of the same kind, which stay as they are.
+
+        Examples
+        --------
+        >>> north, south = EvolvingGaussianClusterer(), EvolvingGaussianClusterer()
+        >>> north.learn_many([[0.0]] * 50)
+        >>> south.learn_many([[9.0]] * 30)
+        >>> north.merge(south).n_samples
+        80
+
+        """
         for other in others:
             _require_clusterer("merge", other)
         sharing.require_same((self, *others), ("half_life", "absent", "measure", "threshold"))
         return self._with(sharing.merged([self._learner, *(other._learner for other in others)]))
 
     def match(self, site: EvolvingGaussianClusterer) -> dict[int, int]:
-        """For each cluster id of another model, the id that most of its samples have in this one."""
+        """For each cluster id of another model, the id that most of its samples have in this one.
+
+        Parameters
+        ----------
+        site
+            A model that shares a feature with this one.
+
+        Examples
+        --------
+        >>> model = EvolvingGaussianClusterer()
+        >>> model.learn_many([[0.0], [9.0]] * 50)
+        >>> model.merge(model).match(model)
+        {0: 0, 1: 1}
+
+        """
         _require_clusterer("match", site)
         return sharing.matches(self._learner, site._learner)
 
@@ -225,13 +365,43 @@ class EvolvingGaussianClusterer(base.Clusterer):
         """A model to share, in which every cell stands for at least `min_count` samples.
 
         Smaller cells are pooled within their cluster, or dropped. This is no formal privacy.
+
+        Parameters
+        ----------
+        min_count
+            The fewest samples that a cell may stand for.
+
+        Examples
+        --------
+        >>> model = EvolvingGaussianClusterer()
+        >>> model.learn_many([[0.0], [9.0]] * 50)
+        >>> len(model.export(min_count=20).clusters), len(model.export(min_count=60).clusters)
+        (2, 0)
+
         """
         return self._with(sharing.exported(self._learner, arguments.whole_number("min_count", min_count, 1)))
 
     def save(self, path: str | os.PathLike[str], notes: dict[str, Any] | None = None) -> None:
         """Write the whole model, atomically, for `evostream.load`. Only a sound model is overwritten.
 
-        `notes` are anything of your own that JSON holds, for `evostream.read_notes`.
+        Parameters
+        ----------
+        path
+            The file to write.
+        notes
+            A dict of your own that JSON holds, for `evostream.read_notes`.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> from evostream import load
+        >>> model = EvolvingGaussianClusterer()
+        >>> model.learn_many([[0.0], [9.0]] * 50)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     model.save(f"{folder}/model.evo")
+        ...     load(f"{folder}/model.evo").n_samples
+        100
+
         """
         model_file.write(path, self._contents(), notes)
 
@@ -254,7 +424,24 @@ class EvolvingGaussianClusterer(base.Clusterer):
         return model
 
     def clone(self, new_params: dict[str, Any] | None = None, include_attributes: bool = False) -> Self:
-        """A new model with the same arguments and, with `include_attributes`, all that this has learned."""
+        """A new model with the same arguments and, with `include_attributes`, all that this has learned.
+
+        Parameters
+        ----------
+        new_params
+            The arguments to change, by name. Those that shape the state cannot change once it has learned:
+            half_life, max_cells, covariance, absent, time_key and categorical.
+        include_attributes
+            Whether to keep what has been learned.
+
+        Examples
+        --------
+        >>> model = EvolvingGaussianClusterer()
+        >>> model.learn_many([[0.0], [9.0]] * 50)
+        >>> model.clone().n_samples, model.clone({"merge_every": 500}, include_attributes=True).n_samples
+        (0, 100)
+
+        """
         clone = super().clone(new_params)
         if not include_attributes or not self.n_samples:
             return clone

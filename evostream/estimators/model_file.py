@@ -45,7 +45,17 @@ DAMAGE = (
 
 
 class ModelFileError(ValueError):
-    """A file is damaged, is no evostream model, or is from a newer release."""
+    """A file is damaged, is no evostream model, or is from a newer release.
+
+    Examples
+    --------
+    >>> try:
+    ...     load(np.__file__)
+    ... except ModelFileError as error:
+    ...     "is not an evostream model" in str(error)
+    True
+
+    """
 
 
 class Contents(NamedTuple):

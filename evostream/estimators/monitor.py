@@ -173,18 +173,65 @@ class Monitor(base.AnomalyDetector):
         return answers._replace(cluster=clusters, expected=expected)
 
     def learn_one(self, x: Sample, t: Any = None) -> None:
-        """`process_one`, without the answers."""
+        """`process_one`, without the answers.
+
+        Parameters
+        ----------
+        x
+            A sample: a dict of features.
+        t
+            Its stamp: seconds or a datetime.
+
+        Examples
+        --------
+        >>> monitor = Monitor()
+        >>> monitor.learn_one({"volts": 230}, t=0)
+        >>> monitor.n_rows
+        1
+
+        """
         with self._lock:
             self._clusterer.learn_one(self._one(x, t, LEARN)[0])
 
     def learn_many(self, X: Any, t: Any = None) -> None:
-        """`process_many`, without the answers."""
+        """`process_many`, without the answers.
+
+        Parameters
+        ----------
+        X
+            An array, a data frame or `Columns`.
+        t
+            A stamp for each row.
+
+        Examples
+        --------
+        >>> monitor = Monitor()
+        >>> monitor.learn_many([[230], [231]], t=[0, 60])
+        >>> monitor.n_rows
+        2
+
+        """
         self.process_many(X, t)
 
     def score_one(self, x: Sample, t: Any = None) -> float:
         """The score that the row would get if it came next, in [0, 1). It changes nothing.
 
         With no stamp, it is taken to come one usual step after the last row.
+
+        Parameters
+        ----------
+        x
+            A sample: a dict of features.
+        t
+            Its stamp: seconds or a datetime.
+
+        Examples
+        --------
+        >>> monitor = Monitor()
+        >>> monitor.learn_many(np.random.default_rng(0).normal(230, 1, (500, 1)))
+        >>> monitor.score_one({0: 230}) < monitor.score_one({0: 180})
+        True
+
         """
         with self._lock:
             return float(self._one(x, t, JUDGE)[1].score.item())
@@ -215,7 +262,19 @@ class Monitor(base.AnomalyDetector):
         stream.admit(keys, Clock(kind, has_zone), self._periods, float(self.sensitivity))
 
     def as_columns(self, X: Any) -> Columns:
-        """A table as this model reads it: named columns of doubles, without the one under `time_key`."""
+        """A table as this model reads it: named columns of doubles, without the one under `time_key`.
+
+        Parameters
+        ----------
+        X
+            An array, a data frame or `Columns`.
+
+        Examples
+        --------
+        >>> Monitor(time_key="at").as_columns(Columns(["at", "volts"], [[0, 230]]))
+        Columns(names=('volts',), values=array([[230.]]))
+
+        """
         batch = read_batch(X, self.features, self.time_key)
         return Columns(batch.names, batch.values)
 
@@ -246,7 +305,27 @@ class Monitor(base.AnomalyDetector):
         return 0 if self._stream.watch is None else self._stream.watch.n_samples
 
     def save(self, path: str | os.PathLike[str], notes: dict[str, Any] | None = None) -> None:
-        """Write the whole monitor, atomically, for `evostream.load`, with any `notes` that JSON holds."""
+        """Write the whole monitor, atomically, for `evostream.load`.
+
+        Parameters
+        ----------
+        path
+            The file to write.
+        notes
+            A dict of your own that JSON holds, for `evostream.read_notes`.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> from evostream import load
+        >>> monitor = Monitor()
+        >>> monitor.learn_many([[230], [231]])
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     monitor.save(f"{folder}/model.evo")
+        ...     load(f"{folder}/model.evo").n_rows
+        2
+
+        """
         model_file.write(path, self._contents(), notes)
 
     def _contents(self) -> Contents:
@@ -269,7 +348,21 @@ class Monitor(base.AnomalyDetector):
         return monitor
 
     def clone(self, new_params: dict[str, Any] | None = None, include_attributes: bool = False) -> Self:
-        """A new monitor with the same arguments and, with `include_attributes`, all that this has learned."""
+        """A new monitor with the same arguments and, with `include_attributes`, all that this has learned.
+
+        Parameters
+        ----------
+        new_params
+            The arguments to change, by name.
+        include_attributes
+            Whether to keep what has been learned.
+
+        Examples
+        --------
+        >>> Monitor().clone({"sensitivity": 2}).sensitivity
+        2
+
+        """
         clone = type(self)(**self._get_params() | (new_params or {}))
         if not include_attributes or not self.n_rows:
             return clone

@@ -36,7 +36,18 @@ READS, PASSES, LEARNS = range(3)
 
 
 class RetiredKeysWarning(UserWarning):
-    """A `PerKey` was full, and forgot the keys that had been idle for longest. `keys` lists them."""
+    """A `PerKey` was full, and forgot the keys that had been idle for longest. `keys` lists them.
+
+    Examples
+    --------
+    >>> from evostream import EvolvingGaussianClusterer
+    >>> fleet = PerKey(EvolvingGaussianClusterer(), by="host", max_keys=1)
+    >>> with warnings.catch_warnings(record=True, action="always", category=RetiredKeysWarning) as caught:
+    ...     fleet.learn_many([[12.0], [90.0]], keys=["a", "b"])
+    >>> caught[-1].message.keys
+    ('a',)
+
+    """
 
     keys: tuple[Hashable, ...] = ()
 
@@ -143,16 +154,49 @@ class PerKey(base.Estimator):
         return iter(self.keys())
 
     def keys(self) -> list[Hashable]:
-        """The keys, the longest idle first."""
+        """The keys, the longest idle first.
+
+        Examples
+        --------
+        >>> from evostream import EvolvingGaussianClusterer
+        >>> fleet = PerKey(EvolvingGaussianClusterer(), by="host")
+        >>> fleet.learn_one({"host": "a", "ms": 12})
+        >>> fleet.learn_one({"host": "b", "ms": 90})
+        >>> fleet.keys()
+        ['a', 'b']
+
+        """
         with self._lock:
             return list(self._roster.last_rows)
 
     def values(self) -> list[Any]:
-        """The models, in the order of `keys`."""
+        """The models, in the order of `keys`.
+
+        Examples
+        --------
+        >>> from evostream import EvolvingGaussianClusterer
+        >>> fleet = PerKey(EvolvingGaussianClusterer(), by="host")
+        >>> fleet.learn_one({"host": "a", "ms": 12})
+        >>> fleet.learn_one({"host": "b", "ms": 90})
+        >>> [model.n_samples for model in fleet.values()]
+        [1, 1]
+
+        """
         return [model for _, model in self.items()]
 
     def items(self) -> list[tuple[Hashable, Any]]:
-        """Each key with its model."""
+        """Each key with its model.
+
+        Examples
+        --------
+        >>> from evostream import EvolvingGaussianClusterer
+        >>> fleet = PerKey(EvolvingGaussianClusterer(), by="host")
+        >>> fleet.learn_one({"host": "a", "ms": 12})
+        >>> fleet.learn_one({"host": "b", "ms": 90})
+        >>> {key: model.centers[0] for key, model in fleet.items()}
+        {'a': {'ms': 12.0}, 'b': {'ms': 90.0}}
+
+        """
         with self._lock:
             return [(key, self._shelf.lend(key)) for key in self._roster.last_rows]
 
@@ -259,7 +303,25 @@ class PerKey(base.Estimator):
         """Write all keys to one file, atomically, for `evostream.load`. Only a sound model is overwritten.
 
         Where the file is as this fleet last saved or loaded it, only the keys that changed are written.
-        `notes` are anything of your own that JSON holds, for `evostream.read_notes`.
+
+        Parameters
+        ----------
+        path
+            The file to write.
+        notes
+            A dict of your own that JSON holds, for `evostream.read_notes`.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> from evostream import EvolvingGaussianClusterer, load
+        >>> fleet = PerKey(EvolvingGaussianClusterer(), by="host")
+        >>> fleet.learn_one({"host": "a", "ms": 12})
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     fleet.save(f"{folder}/model.evo")
+        ...     load(f"{folder}/model.evo").keys()
+        ['a']
+
         """
         with self._lock:
             members = {
@@ -300,6 +362,22 @@ class PerKey(base.Estimator):
         """A new fleet with the same arguments and, with `include_attributes`, a copy of every key's model.
 
         A dict under "model" changes that model's arguments, for every key.
+
+        Parameters
+        ----------
+        new_params
+            The arguments to change, by name.
+        include_attributes
+            Whether to keep what has been learned.
+
+        Examples
+        --------
+        >>> from evostream import EvolvingGaussianClusterer
+        >>> fleet = PerKey(EvolvingGaussianClusterer(), by="host")
+        >>> fleet.learn_one({"host": "a", "ms": 12})
+        >>> fleet.clone({"max_keys": 100}, include_attributes=True).keys()
+        ['a']
+
         """
         params = {"model": {}, "by": self.by, "max_keys": self.max_keys} | (new_params or {})
         changes = params["model"][1] if isinstance(params["model"], tuple) else params["model"]

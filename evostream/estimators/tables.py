@@ -16,7 +16,24 @@ from evostream.limits import MAX_MAGNITUDE
 
 
 class Columns(NamedTuple):
-    """An array with a name for each column, for batches that need no data frame library."""
+    """An array with a name for each column, for batches that need no data frame library.
+
+    Parameters
+    ----------
+    names
+        The features, one for each column.
+    values
+        A row for each sample. Categories need an array of objects.
+
+    Examples
+    --------
+    >>> from evostream import EvolvingGaussianClusterer
+    >>> model = EvolvingGaussianClusterer()
+    >>> model.learn_many(Columns(["cpu", "memory"], np.array([[40, 12], [42, 13]])))
+    >>> model.features
+    ('cpu', 'memory')
+
+    """
 
     names: Sequence[Hashable]
     values: np.ndarray

@@ -156,7 +156,16 @@ class RunLog:
         return self._hindsight.was_late
 
     def recent(self) -> tuple[Columns, np.ndarray]:
-        """The last rows of a run without keys, and which of them raised an alarm."""
+        """The last rows of a run without keys, and which of them raised an alarm.
+
+        Examples
+        --------
+        >>> X, detector, log = np.array([[40.0], [42.0]]), MultivariateGaussianAnomaly(), RunLog()
+        >>> log.add(detector, X, range(2), detector.explain_many(X))
+        >>> log.recent()[0].values.tolist()
+        [[40.0], [42.0]]
+
+        """
         layouts = dict.fromkeys(names for names, _, _ in self._recent)
         places = {name: at for at, name in enumerate(dict.fromkeys(n for names in layouts for n in names))}
         columns = {names: np.array([places[name] for name in names], int) for names in layouts}
