@@ -178,7 +178,10 @@ def _passed(
     ):  # its few cells were pooled into dormant ones, and a pass needs something to work on
         is_awake[cells.arrival.argmax()] = True
     awake, awake_cloud = completed.select(is_awake), cloud.select(is_awake)
-    structure = find_structure(awake_cloud, awake, rule, settings.n_clusters, tracks.n_followed())
+    has_doubled = now.bit_length() > state.schedule.passed_at.bit_length()
+    structure = find_structure(
+        awake_cloud, awake, rule, settings.n_clusters, tracks.n_followed(), has_doubled
+    )
     components, n_found = Components.of(structure, awake_cloud, awake.mean), structure.cluster_of.max() + 1
     labels = structure.cluster_of[structure.mixture.groups]
     shared = identity.shared_weight(

@@ -16,7 +16,6 @@ from __future__ import annotations
 import heapq
 import itertools
 
-import networkx
 import numpy as np
 
 from evostream.compiling import kernel
@@ -94,6 +93,8 @@ def _take_complete_components(
 
 def _take_best_cliques(first: list[int], second: list[int], cost: list[float], leaders: np.ndarray) -> None:
     """Step 3. A clique that has lost nodes to a better one queues again with those it has left."""
+    import networkx  # slow to import, and a model's own passes never come here
+
     costs = {(p, q) if p < q else (q, p): value for p, q, value in zip(first, second, cost, strict=True)}
 
     def ranked(clique: list[int]) -> tuple[int, float, list[int]]:

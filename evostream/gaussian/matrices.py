@@ -70,15 +70,3 @@ def whiteners(covariances: np.ndarray) -> np.ndarray:
     if is_diagonal(covariances):
         return 1 / np.sqrt(covariances)
     return np.tril(np.linalg.inv(np.linalg.cholesky(covariances)))
-
-
-def solve(covariances: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    if is_diagonal(covariances):
-        return vectors / covariances[..., 0, :]
-    return np.linalg.solve(covariances, vectors[..., None])[..., 0]
-
-
-def log_det(covariances: np.ndarray) -> np.ndarray:
-    if is_diagonal(covariances):
-        return np.log(covariances[..., 0, :]).sum(axis=-1)
-    return np.linalg.slogdet(covariances)[1]

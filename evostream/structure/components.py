@@ -16,11 +16,10 @@ from evostream.summary.compression import WIDE_CELL
 from evostream.summary.merge_kernels import choose_merges
 from evostream.summary.metric import Cloud
 
-# A pass starts from the last one's components, cut into this many pieces for each and that many more.
-PIECES_EACH, SPARE_PIECES = 3, 24
-# A round takes the edges that lose least, this many for each Gaussian. Cliques of them stay small, so that
-# a merge never outgrows its members by much.
-EDGES_PER_GAUSSIAN = 0.5
+# A pass starts from the last one's components, cut into this many pieces for each and that many more. A
+# thorough one cuts finer, as the arms of a spiral or the rows of a grid gain nothing until they are apart.
+PIECES_EACH, SPARE_PIECES = 2, 10
+THOROUGH_EACH, THOROUGH_SPARE = 3, 24
 # A mean and a weight cost this many nats times ln(n d) for each number, much as in BIC.
 LOCATION_COST = 0.47
 # A free entry of a covariance costs this many nats. Fitting noise gains it a half, and choosing which
@@ -29,10 +28,8 @@ COVARIANCE_COST = 0.8
 # A component must also gain this many nats for each sample. Less is the grain of the cells, which no
 # length of stream wears away.
 GRAIN = 0.005
-# The steps of EM that follow the rounds. The rounds go on if one makes a merge worth while.
-POLISHING_STEPS = 2
-# Once there are this few Gaussians for each cell, every round ends with a step of EM. Overlapping
-# Gaussians gain nothing on one until they share their cells.
+# Once there are this few Gaussians for each cell, a round begins with a step of EM. Two that overlap gain
+# nothing on one until they share their cells.
 COARSE = 0.2
 
 
@@ -56,22 +53,28 @@ class MergeRule(NamedTuple):
         )
 
 
-def find_components(cloud: Cloud, rule: MergeRule, incumbent: np.ndarray | None, fewest: int) -> Mixture:
+def find_components(
+    cloud: Cloud, rule: MergeRule, incumbent: np.ndarray | None, fewest: int, is_thorough: bool = True
+) -> Mixture:
     """Merge in rounds, for as long as a merge saves more than it loses.
 
     `incumbent` groups the cells as the last pass did. The result has `fewest` components if it can.
     """
-    mixture, steps = pool_groups(cloud, _pieces(cloud, incumbent, fewest)), 0
-    while True:
+    c = len(cloud.weights)
+    k = c if incumbent is None else max(incumbent.max() + 1, fewest)
+    few = PIECES_EACH * k + SPARE_PIECES
+    wanted = THOROUGH_EACH * k + THOROUGH_SPARE if is_thorough else few
+    pieces = np.arange(c) if incumbent is None or wanted >= c else _pieces(cloud, incumbent, wanted)
+    mixture = pool_groups(cloud, pieces)
+    while mixture.size > 1:
+        is_coarse = mixture.size <= min(few, COARSE * c)
+        if is_coarse:
+            mixture = refitted(cloud, mixture, fewest)
         cliques = _cliques_worth_merging(cloud, mixture, rule, mixture.size - fewest)
-        if cliques is not None:
-            mixture = merged(cloud, mixture, cliques)
-            if mixture.size < COARSE * len(cloud.weights):
-                mixture = refitted(cloud, mixture, fewest)
-        elif steps < POLISHING_STEPS and mixture.size > 1:
-            mixture, steps = refitted(cloud, mixture, fewest), steps + 1
-        else:
-            return mixture
+        if cliques is None:
+            return mixture if is_coarse else refitted(cloud, mixture, fewest)
+        mixture = merged(cloud, mixture, cliques)
+    return mixture
 
 
 def simplified(cloud: Cloud, mixture: Mixture, rule: MergeRule, clusters: np.ndarray, fewest: int) -> Mixture:
@@ -86,7 +89,7 @@ def simplified(cloud: Cloud, mixture: Mixture, rule: MergeRule, clusters: np.nda
     pairs = pairs.compress((family[pairs[0]] == family[pairs[1]]) & (family[pairs[0]] > 0), axis=1)
     if not pairs.size:
         return mixture
-    is_allowed = np.isin(np.arange(k), rule.edges(mixture, pairs)[:2])
+    is_allowed = np.bincount(np.ravel(rule.edges(mixture, pairs)[:2]), minlength=k) > 0
     names = neighbours.compact(np.where(is_allowed, family + k, np.arange(k)))
     whole, weights = merged(cloud, mixture, names), mixture.weights
     cost = _cost(cloud, weights, weights)
@@ -98,26 +101,24 @@ def simplified(cloud: Cloud, mixture: Mixture, rule: MergeRule, clusters: np.nda
 
 def _fits(cloud: Cloud, mixture: Mixture) -> np.ndarray:
     """Each component's part in the lower bound on the log likelihood that EM raises."""
-    shares, weights = mixture.membership(), mixture.weights
+    shares = mixture.membership()
     spreads = (mixture.precisions * mixture.scatters).sum(axis=(1, 2))
     entropies = -cloud.weights @ (shares * np.log(shares + 1e-300))
-    return weights * (np.log(weights) - mixture.log_dets / 2) - spreads / 2 + entropies
+    return mixture.weights * mixture.log_peaks() - spreads / 2 + entropies
 
 
 def _cost(cloud: Cloud, p: np.ndarray, q: np.ndarray) -> np.ndarray:
     """The nats that it costs to have two Gaussians of these weights in place of one."""
-    (rows, d), prior = cloud.floor.shape, prior_samples(cloud)
+    d, prior = cloud.n_varying, prior_samples(cloud)
+    entries = d if matrices.is_diagonal(cloud.floor) else d * (d + 1) / 2
     freedom = p * q / ((p + prior) * (q + prior))
-    return LOCATION_COST * (d + 1) * np.log(d * (p + q) + 2) + COVARIANCE_COST * d * (rows + 1) / 2 * freedom
+    return LOCATION_COST * (d + 1) * np.log(d * (p + q) + 2) + COVARIANCE_COST * entries * freedom
 
 
-def _pieces(cloud: Cloud, incumbent: np.ndarray | None, fewest: int) -> np.ndarray:
+def _pieces(cloud: Cloud, incumbent: np.ndarray, wanted: int) -> np.ndarray:
     """Groups of cells that lie within the incumbents, so that any of those can divide."""
     c, d = cloud.places.shape
     leaders = np.arange(c)
-    wanted = c if incumbent is None else PIECES_EACH * max(incumbent.max() + 1, fewest) + SPARE_PIECES
-    if incumbent is None or wanted >= c:
-        return leaders
     pairs = neighbours.pairs_of(neighbours.nearest(cloud.places))
     pairs = pairs.compress(incumbent[pairs[0]] == incumbent[pairs[1]], axis=1)
     cells = cloud.weights.copy(), cloud.places.copy(), matrices.diagonal(cloud.scatters).sum(axis=1)
@@ -134,9 +135,21 @@ def _cliques_worth_merging(cloud: Cloud, mixture: Mixture, rule: MergeRule, most
     worth = np.flatnonzero(loss < saving)
     if not len(worth):
         return None
-    count = max(1, min(int(EDGES_PER_GAUSSIAN * mixture.size), most))
-    taken = worth[loss[worth].argsort(kind="stable")[:count]]
+    taken = worth[loss[worth].argsort(kind="stable")]
+    taken = taken[_are_among_first_two(edges.first[taken], edges.second[taken])][:most]
     return group_by_cliques(mixture.size, edges.first[taken], edges.second[taken], loss[taken])
+
+
+def _are_among_first_two(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Whether each edge is one of the first two of both its ends.
+
+    Cliques of such edges are small, so a merge never outgrows its members by much, and they never compete.
+    """
+    ends = np.column_stack([first, second]).ravel()
+    order = ends.argsort(kind="stable")
+    is_late = np.zeros(len(ends), bool)
+    is_late[order[2:]] = ends[order[2:]] == ends[order[:-2]]
+    return ~(is_late[::2] | is_late[1::2])
 
 
 def _loss_and_saving(cloud: Cloud, mixture: Mixture, edges: Edges) -> tuple[np.ndarray, np.ndarray]:

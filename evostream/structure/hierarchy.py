@@ -8,7 +8,7 @@ import numpy as np
 
 from evostream.structure import joining, noise
 from evostream.structure.components import MergeRule
-from evostream.structure.mixture import Mixture, plane_share
+from evostream.structure.mixture import Mixture
 from evostream.structure.separation import Boundaries, measure_boundaries
 from evostream.summary import neighbours
 from evostream.summary.metric import Cloud
@@ -51,8 +51,7 @@ def build_hierarchy(cloud: Cloud, mixture: Mixture, rule: MergeRule) -> Hierarch
     boundaries, weights = measure_boundaries(cloud, mixture, rule), mixture.weights[kept]
     if len(kept) < mixture.size:
         boundaries = Boundaries(*(matrix[np.ix_(kept, kept)] for matrix in boundaries))
-    plane = plane_share(cloud.places.shape[1])
-    joins, heights = joining.join_groups(boundaries, weights, mixture.levels()[kept], plane)
+    joins, heights = joining.join_groups(boundaries, weights, mixture.levels()[kept], mixture.plane)
     heights, is_within = _most_lasting(joins, heights, weights / weights.sum())
 
     leaders = _leaders(len(kept), joins[is_within])

@@ -66,7 +66,7 @@ def _agglomerate(
                         bridge = min(max(level - sums[p, q, 2] / touches, 0.0), DEEPEST_BRIDGE)
                         apart += min(factors[0] * sums[p, q, 1] / touches + factors[1] * bridge, empty)
                         # A shape of many parts has had many chances of a gap.
-                        separations[p, q] = apart - math.log(groups[p, 0] + groups[q, 0] - 1)
+                        separations[p, q] = apart - factors[0] * math.log(groups[p, 0] + groups[q, 0] - 1)
                     else:
                         separations[p, q] = max(apart + empty, sure)
                 if gone == 0 or separations[p, q] < least:

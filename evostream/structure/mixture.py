@@ -18,7 +18,7 @@ from evostream.summary.metric import Cloud
 PRIOR_PER_ENTRY, DIAGONAL_PRIOR = 0.5, 4.0
 # The typical one leans on a sphere by this many samples for each feature.
 SPHERE_PER_FEATURE = 2.0
-# In the typical one, no component counts as more than this many times wider than most, in variance.
+# A component with this many times the usual variance is wide. In the typical one it counts as no wider.
 WIDEST_TYPICAL = 4.0
 # This share of its trace keeps a covariance invertible however thin it is.
 RIDGE = 1e-12
@@ -35,6 +35,7 @@ class Mixture:
     groups: np.ndarray  # the component that fits each cell best
     owners: np.ndarray  # (c, m): the components that share each cell
     shares: np.ndarray  # (c, m)
+    n_varying: int  # as in the cloud
 
     @property
     def size(self) -> int:
@@ -52,9 +53,18 @@ class Mixture:
     def log_dets(self) -> np.ndarray:
         return self._inverted[1]
 
+    @property
+    def plane(self) -> float:
+        """The share of the dimensions that a plane has."""
+        return min(1.0, 2 / self.n_varying)
+
+    def log_peaks(self) -> np.ndarray:
+        """The log of each one's weight times its greatest density, but for the term in 2π."""
+        return np.log(self.weights) - self.log_dets / 2
+
     def levels(self) -> np.ndarray:
         """The log of each one's peak density in a plane through it, which compares alike at any width."""
-        return plane_share(self.means.shape[1]) * (np.log(self.weights) - self.log_dets / 2)
+        return self.plane * self.log_peaks()
 
     def membership(self) -> np.ndarray:
         """Each cell's share in every component, (c, k)."""
@@ -63,13 +73,9 @@ class Mixture:
         return np.bincount(slots.ravel(), self.shares.ravel(), c * k).reshape(c, k)
 
 
-def plane_share(d: int) -> float:
-    return min(1.0, 2 / d)
-
-
 def prior_samples(cloud: Cloud) -> float:
-    rows, d = cloud.floor.shape
-    return PRIOR_PER_ENTRY * d * (d - 1) if rows > 1 else DIAGONAL_PRIOR
+    d = cloud.n_varying
+    return DIAGONAL_PRIOR if d == 1 or matrices.is_diagonal(cloud.floor) else PRIOR_PER_ENTRY * d * (d - 1)
 
 
 def pool_groups(cloud: Cloud, groups: np.ndarray) -> Mixture:
@@ -79,7 +85,8 @@ def pool_groups(cloud: Cloud, groups: np.ndarray) -> Mixture:
 
 def merged(cloud: Cloud, mixture: Mixture, names: np.ndarray) -> Mixture:
     """With the components that have the same name merged."""
-    return _pooled(cloud, names[mixture.groups], names[mixture.owners], mixture.shares)
+    moments = pool(mixture.weights, mixture.means, mixture.scatters, names, names.max() + 1)
+    return _mixture(cloud, *moments, names[mixture.groups], names[mixture.owners], mixture.shares)
 
 
 def refitted(cloud: Cloud, mixture: Mixture, fewest: int) -> Mixture:
@@ -88,7 +95,7 @@ def refitted(cloud: Cloud, mixture: Mixture, fewest: int) -> Mixture:
     shares, best = np.empty((len(mixture.groups), near.shape[1])), np.empty_like(mixture.groups)
     cells = cloud.weights, cloud.places, matrices.flat(cloud.scatters)
     components = (
-        np.log(mixture.weights) - mixture.log_dets / 2,
+        mixture.log_peaks(),
         mixture.means,
         matrices.flat(mixture.precisions),
     )
@@ -113,8 +120,20 @@ def inverted(covariances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _pooled(cloud: Cloud, groups: np.ndarray, owners: np.ndarray, shares: np.ndarray) -> Mixture:
-    weights, means, scatters = pool(*cloud[:3], owners, groups.max() + 1, shares)
-    return Mixture(weights, means, _covariances(cloud, weights, scatters), scatters, groups, owners, shares)
+    return _mixture(cloud, *pool(*cloud[:3], owners, groups.max() + 1, shares), groups, owners, shares)
+
+
+def _mixture(
+    cloud: Cloud,
+    weights: np.ndarray,
+    means: np.ndarray,
+    scatters: np.ndarray,
+    groups: np.ndarray,
+    owners: np.ndarray,
+    shares: np.ndarray,
+) -> Mixture:
+    covariances = _covariances(cloud, weights, scatters)
+    return Mixture(weights, means, covariances, scatters, groups, owners, shares, cloud.n_varying)
 
 
 def _covariances(cloud: Cloud, weights: np.ndarray, scatters: np.ndarray) -> np.ndarray:
@@ -126,14 +145,17 @@ def _covariances(cloud: Cloud, weights: np.ndarray, scatters: np.ndarray) -> np.
     widths = (traces + d) / (weights + 1)
     counted = np.minimum(1.0, WIDEST_TYPICAL * np.exp(weights @ np.log(widths) / total) / widths)
     stand_ins = 1 + min(k, total)
-    roundness = SPHERE_PER_FEATURE * d / (SPHERE_PER_FEATURE * d + max(total - k, 0.0))
+    sphere = SPHERE_PER_FEATURE * cloud.n_varying
+    roundness = sphere / (sphere + max(total - k, 0.0))
     scale = prior / (total + 1)
     typical = (counted * (scale * (1 - roundness))) @ flat
     typical[on_diagonal] += scale * (stand_ins + roundness * (counted @ traces) / d)
     # A wide one borrows only the shape, or a background would fall into many pieces.
     size = typical[on_diagonal].sum() / prior
-    flat = flat + np.maximum(traces / size / (weights + 1), 1.0)[:, None] * typical
-    flat[:, on_diagonal] += RIDGE * traces[:, None]
-    flat *= (1 / (weights + prior))[:, None]
-    flat += cloud.floor.ravel()
-    return flat.reshape(scatters.shape)
+    sizes = traces / size / weights
+    covariances = np.outer(np.where(sizes > WIDEST_TYPICAL, sizes, 1.0), typical)
+    covariances += flat
+    covariances[:, on_diagonal] += RIDGE * traces[:, None]
+    covariances *= (1 / (weights + prior))[:, None]
+    covariances += cloud.floor.ravel()
+    return covariances.reshape(scatters.shape)

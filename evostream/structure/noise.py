@@ -8,11 +8,13 @@ import numpy as np
 
 from evostream.gaussian import matrices
 from evostream.gaussian.pooling import pool
-from evostream.structure.mixture import Mixture, inverted, plane_share
+from evostream.structure.mixture import Mixture, inverted
 
 # The background's level is this many nats below that of most of the stream. A component stands out from it
 # by half as many.
 CONTRAST = 3.0
+# This share of the stream is denser and lies inside it, which a shell around a blob of its own size lacks.
+INSIDE_SHARE = 0.6
 # Fewer samples than this are strays, unless most of the stream is in groups about that small.
 FEWEST_SAMPLES = 8.0
 
@@ -23,19 +25,25 @@ def is_background(mixture: Mixture) -> np.ndarray:
     The sparse ones are pooled into one Gaussian. Those that stand out from it leave, and the rest are pooled
     again. What remains is background if most of the stream lies inside it.
     """
-    weights, levels, d = mixture.weights, mixture.levels(), mixture.means.shape[1]
-    is_sparse = levels < _typical(levels, weights) - CONTRAST
+    weights, levels, d = mixture.weights, mixture.levels(), mixture.n_varying
+    is_dense = levels >= _typical(levels, weights) - CONTRAST
+    is_sparse = ~is_dense
+    # The level of a light one is mostly chance, so it must stand out by more to be left out at the end.
+    sure_levels = np.where(is_sparse, levels - CONTRAST * FEWEST_SAMPLES / weights, np.inf)
     while is_sparse.any():
         scatters = mixture.covariances[is_sparse] * weights[is_sparse, None, None]
         everyone = np.zeros(len(scatters), np.int64)
         weight, mean, scatter = pool(weights[is_sparse], mixture.means[is_sparse], scatters, everyone, 1)
         precision, log_det = inverted(scatter / weight)
-        stands_out = is_sparse & (levels > plane_share(d) * (np.log(weight) - log_det / 2) + CONTRAST / 2)
+        highest = mixture.plane * (np.log(weight) - log_det / 2) + CONTRAST / 2
+        stands_out = is_sparse & (levels > highest)
         if not stands_out.any():
             gaps = mixture.means - mean
             distances = (matrices.apply(precision[0], gaps) * gaps).sum(axis=1)
             is_inside = distances < d + 2 * math.sqrt(2 * d)  # two deviations of χ² above its mean
-            return is_sparse & (weights @ is_inside > weights.sum() / 2)
+            return (sure_levels <= highest) & (
+                weights @ (is_inside & is_dense) > INSIDE_SHARE * weights.sum()
+            )
         is_sparse &= ~stands_out
     return is_sparse
 

@@ -27,18 +27,17 @@ class Structure(NamedTuple):
 
 
 def find_structure(
-    cloud: Cloud, cells: Cells, rule: MergeRule, n_clusters: int | None, n_followed: int = 1
+    cloud: Cloud, cells: Cells, rule: MergeRule, n_clusters: int | None, n_followed: int, is_thorough: bool
 ) -> Structure:
     """The cells' own labels are those of the last pass, which this one starts from.
 
     `n_followed` clusters are known from their past, and stay apart while they cross if any valley is left.
     """
-    mixture = find_components(cloud, rule, _incumbent(cells, cloud), n_clusters or 1)
+    mixture = find_components(cloud, rule, _incumbent(cells, cloud), n_clusters or 1, is_thorough)
     mixture = simplified(cloud, mixture, rule, cells.cluster, n_clusters or 1)
-    whiteners, log_peaks = _factored(mixture)
     hierarchy = build_hierarchy(cloud, mixture, rule)
     cluster_of = hierarchy.cut(n_clusters or _count(hierarchy, n_followed))
-    cell_clusters = _with_outskirts(cloud, mixture, whiteners, log_peaks, cluster_of)
+    cell_clusters = _with_outskirts(cloud, mixture, cluster_of)
     return Structure(mixture, cluster_of, cell_clusters, hierarchy)
 
 
@@ -60,12 +59,6 @@ def _count(hierarchy: Hierarchy, n_followed: int) -> int:
     return count
 
 
-def _factored(mixture: Mixture) -> tuple[np.ndarray, np.ndarray]:
-    """Each component's whitener, and the log of its weight times that whitener's determinant."""
-    whiteners = matrices.whiteners(mixture.covariances)
-    return whiteners, np.log(mixture.weights) + np.log(matrices.diagonal(whiteners)).sum(axis=1)
-
-
 def _incumbent(cells: Cells, cloud: Cloud) -> np.ndarray | None:
     """The last pass's components. A novel cell joins its nearest if it is near a cluster, or stays alone."""
     groups, is_placed = cells.component.copy(), cells.component != NONE
@@ -80,27 +73,17 @@ def _incumbent(cells: Cells, cloud: Cloud) -> np.ndarray | None:
     return neighbours.compact(groups)
 
 
-def _with_outskirts(
-    cloud: Cloud,
-    mixture: Mixture,
-    whiteners: np.ndarray,
-    log_peaks: np.ndarray,
-    cluster_of: np.ndarray,
-) -> np.ndarray:
+def _with_outskirts(cloud: Cloud, mixture: Mixture, cluster_of: np.ndarray) -> np.ndarray:
     """Each cell's cluster. A cell of noise counts with a cluster whose tail could have produced it."""
     labels = cluster_of[mixture.groups]
     strays, clustered = np.flatnonzero(labels == NONE), np.flatnonzero(cluster_of != NONE)
     if len(strays):
-        places, spreads = (
-            cloud.places[strays],
-            matrices.flat(cloud.scatters[strays]) / cloud.weights[strays, None],
-        )
-        distances = np.array([
-            (matrices.apply(whiteners[k], places - mixture.means[k]) ** 2).sum(axis=1)
-            + spreads @ matrices.gram(whiteners[k]).ravel()
-            for k in clustered
-        ])  # fmt: skip
-        best = (log_peaks[clustered, None] - distances / 2).argmax(axis=0)
+        precisions, spreads = mixture.precisions[clustered], matrices.flat(cloud.scatters[strays])
+        distances = matrices.flat(precisions) @ spreads.T / cloud.weights[strays]
+        for row, mean, precision in zip(distances, mixture.means[clustered], precisions, strict=True):
+            gaps = cloud.places[strays] - mean
+            row += (matrices.apply(precision, gaps) * gaps).sum(axis=1)
+        best = (mixture.log_peaks()[clustered, None] - distances / 2).argmax(axis=0)
         is_near = distances[best, np.arange(len(strays))] < gates_for(cloud.places.shape[1]).stray
         labels[strays] = np.where(is_near, cluster_of[clustered[best]], NONE)
     return labels

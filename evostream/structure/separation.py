@@ -22,10 +22,12 @@ WINDOWS = np.array([0.2, 0.08])
 HALVES_GAP = (2 / (np.pi - 2)) ** 0.5
 # Counts cannot see a valley inside a cell, so a wider gap adds this many errors times the root of the weight.
 GAP_ERRORS = 0.17
+# It stays in this range, so that no pair that is nested or far apart speaks for a whole boundary.
+GAP_RANGE = -0.35, 7.0
 # With enough samples any ripple is certain, so a component counts as this many at most.
 MOST_SAMPLES = 300.0
 # Two that lie across each other have no valley. Each nat by which their shapes differ adds this many errors.
-CROSSING_ERRORS = 3.2
+CROSSING_ERRORS = 5.0
 # Pieces of a thin curve end where it has gaps by chance, so those in line are forgiven this many.
 IN_LINE_ERRORS = 3.3
 # Any two components have this share of the contact that mixing would give them, falling with distance, so
@@ -75,7 +77,7 @@ def _contacts(cloud: Cloud, mixture: Mixture, membership: np.ndarray, near: np.n
 
 def _valleys(cloud: Cloud, mixture: Mixture, membership: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     """For each pair, the evidence of a valley on the line that separates them best, which is Fisher's."""
-    (rows, d), (first, second) = cloud.floor.shape, pairs
+    rows, d, (first, second) = len(cloud.floor), cloud.n_varying, pairs
     own, shift = mixture.covariances[pairs], mixture.means[second] - mixture.means[first]
     precisions, log_dets = inverted((own[0] + own[1]) / 2)
     direction = matrices.apply_each(precisions, shift)
@@ -91,7 +93,7 @@ def _valleys(cloud: Cloud, mixture: Mixture, membership: np.ndarray, pairs: np.n
     deviations = np.sqrt(np.abs((matrices.apply_each(own, direction) * direction).sum(axis=2)))
     gaps = 1 / (deviations.sum(axis=0) + 1e-12)
     samples = 2 / (1 / mixture.weights[pairs]).sum(axis=0)
-    depth = counted + GAP_ERRORS * (np.sqrt(samples) * (gaps - HALVES_GAP)).clip(-2, 40)
+    depth = counted + (GAP_ERRORS * np.sqrt(samples) * (gaps - HALVES_GAP)).clip(*GAP_RANGE)
     depth *= np.sqrt(np.minimum(1.0, MOST_SAMPLES / samples))
 
     # Bhattacharyya's term for the covariances, less the part that their sizes alone explain.

@@ -113,6 +113,7 @@ class Cloud(NamedTuple):
     places: np.ndarray
     scatters: np.ndarray
     floor: np.ndarray  # (rows, d), to add to every covariance
+    n_varying: int  # the coordinates that are not constant, or 1 if all are
 
     def select(self, which: np.ndarray) -> Cloud:
         if which.all():
@@ -127,4 +128,4 @@ def whiten(cells: Cells, metric: Metric, scales: Scales) -> Cloud:
     scatters = matrices.transformed(metric.whitener, cells.scatter)
     floor = matrices.transformed(metric.whitener, floor)
     floor += matrices.from_diagonal(np.full(len(scales.scale), THINNEST), cells.rows)
-    return Cloud(cells.weight, metric.places(cells.mean), scatters, floor)
+    return Cloud(cells.weight, metric.places(cells.mean), scatters, floor, max(metric.n_varying, 1))

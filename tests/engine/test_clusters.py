@@ -118,3 +118,29 @@ def test_a_merge_keeps_the_ids_of_a_small_first_site():
     merged = first.merge(*(clusterer_on(part, half_life=None) for part in np.split(rows[1000:], 4)))
     assert merged.predict_many(rows).tolist() == first.predict_many(rows).tolist()
     assert agreement(merged, rows, truth) == 1
+
+
+def test_a_grid_of_touching_clusters_is_not_chained():
+    rng = np.random.default_rng(0)
+    truth = rng.integers(49, size=10_000)
+    rows = 4.0 * np.column_stack(np.divmod(truth, 7)) + rng.normal(size=(10_000, 2))
+    assert agreement(clusterer_on(rows), rows, truth) > 0.75
+
+
+def test_a_long_stream_does_not_make_every_ripple_a_valley():
+    assert len(clusterer_on(np.random.default_rng(0).uniform(size=(200_000, 2))).clusters) == 1
+
+
+def test_a_shell_around_a_core_is_no_background():
+    rng = np.random.default_rng(0)
+    truth, rows = rng.integers(2, size=2000), rng.normal(size=(2000, 3))
+    rows[truth == 1] *= (
+        rng.normal(15, 0.5, (truth.sum(), 1)) / np.linalg.norm(rows[truth == 1], axis=1)[:, None]
+    )
+    assert agreement(clusterer_on(rows), rows, truth) > 0.99
+
+
+def test_constant_features_do_not_cut_a_shape():
+    rows, truth = make_moons(3000, noise=0.05, random_state=0)
+    rows = np.column_stack([rows, np.ones((3000, 10))])
+    assert agreement(clusterer_on(rows), rows, truth) > 0.98
