@@ -19,6 +19,5 @@ plugins:
             filters: ["!^_"]
             members_order: source
             merge_init_into_class: true
-            show_if_no_docstring: true
             show_root_heading: true
             show_source: false

@@ -69,7 +69,7 @@ class Blobs(Generator):
 
     Anomalies are spread evenly over a box twice as wide as the clusters.
 
-    Parameters
+    Attributes
     ----------
     samples, seed, anomaly_rate
         The stream's length, its seed, and the share of anomalies.
@@ -95,6 +95,7 @@ class Blobs(Generator):
 
     @property
     def names(self) -> tuple[str, ...]:
+        """The features' names: x1, x2 and so on."""
         return tuple(f"x{feature + 1}" for feature in range(self.features))
 
     def _prepare(self, rng: np.random.Generator) -> Draw:
@@ -128,7 +129,7 @@ class Servers(Generator):
     An anomaly has a low load with high memory use. Either value alone is ordinary, so only a model of
     their covariance can see it.
 
-    Parameters
+    Attributes
     ----------
     samples, seed, anomaly_rate
         The stream's length, its seed, and the share of anomalies.
@@ -144,6 +145,7 @@ class Servers(Generator):
 
     @property
     def names(self) -> tuple[str, ...]:
+        """The two features' names."""
         return "cpu", "memory"
 
     def _prepare(self, rng: np.random.Generator) -> Draw:

@@ -24,7 +24,7 @@ class _Moments(NamedTuple):
 class Cluster(_Moments):
     """The moments of a cluster's samples, in the order of the model's features. It unpacks into these three.
 
-    Parameters
+    Attributes
     ----------
     weight
         The sum of its samples' weights.
@@ -33,9 +33,6 @@ class Cluster(_Moments):
     covariance
         The sample covariance, with weight − 1 as its divisor. It has the shape (d, d), or (d,) if the
         model is diagonal or has more than 64 features.
-
-    Attributes
-    ----------
     shares
         For each categorical feature, {value: share}, the commonest first. Values too rare to be counted
         apart are together under None.
@@ -114,7 +111,7 @@ def _shares(learner: Learner, counts: np.ndarray) -> dict[Hashable, dict[Categor
 class Hierarchy(NamedTuple):
     """How a model's components join into clusters, and those into one. Noise and dormant ones are left out.
 
-    Parameters
+    Attributes
     ----------
     linkage
         A linkage matrix for `scipy.cluster.hierarchy`. Its heights are separations, in standard errors.

@@ -18,7 +18,7 @@ from evostream.limits import MAX_MAGNITUDE
 class Columns(NamedTuple):
     """An array with a name for each column, for batches that need no data frame library.
 
-    Parameters
+    Attributes
     ----------
     names
         The features, one for each column.
