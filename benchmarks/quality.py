@@ -1,9 +1,10 @@
 """Quality with default settings on a folder of data sets. For docs/benchmarks.md and docs/method.md.
 
-python benchmarks/quality.py FOLDER [SUITE ...] [--seeds N] [--peers] [--parts]
+python benchmarks/quality.py FOLDER [SUITE ...] [--seeds N] [--peers] [--means] [--parts]
 
-FOLDER has the subfolders blobs, shapes, real, drift and anomaly, or some of them. Each holds .npz files with
-the arrays X and y. For clustering a label below 0 is noise, and for detection 1 is an anomaly.
+FOLDER has the subfolders blobs, shapes, assorted, real, tables, embeddings, drift, moving and anomaly, or
+some of them. Each holds .npz files with the arrays X and y. For clustering a label below 0 is noise, and for
+detection 1 is an anomaly. In a suite that ends in +k, the clusterer is given the true number of clusters.
 """
 
 import os
@@ -28,17 +29,24 @@ from sklearn.neighbors import NearestNeighbors
 from streams import as_dicts, in_unit_box, labelled_sets, mixture, standardised
 
 from evostream import EvolvingGaussianClusterer, MultivariateGaussianAnomaly
-from evostream.structure import joining, regrouping
-from evostream.summary import metric
+from evostream.detection import trust
+from evostream.structure import joining, regrouping, separation
+from evostream.summary import metric, scales
 
 DETECTION = "anomaly", "novelty"
 GENERATED = "wide", "needle"
-SUITES = "blobs", "shapes", "real", *GENERATED, "drift", *DETECTION
+IN_ORDER = "drift", "moving"
+SHUFFLED = "blobs", "shapes", "assorted", "real", "tables", "tables+k", "embeddings", "embeddings+k"
+SUITES = *SHUFFLED, *GENERATED, *IN_ORDER, *DETECTION
 WIDE_FEATURES, WIDE_ROWS, WIDE_CLUSTERS = (8, 16, 32, 64), 10_000, 8
 # Features, clusters, and the deviations between them along the only feature in which they differ.
 NEEDLES, NEEDLE_ROWS = ((10, 2, 10), (10, 4, 10), (20, 2, 10), (32, 3, 20)), 4000
 # A drifting stream is judged window by window, as its labels only hold for a while.
 WINDOW, FIRST_WINDOW = 500, 1000
+
+
+def subfolder_of(suite):
+    return "anomaly" if suite in DETECTION else suite.removesuffix("+k")
 
 
 def streams_of(suite, folder, seed):
@@ -57,8 +65,8 @@ def streams_of(suite, folder, seed):
                 y,
             )
         return
-    for name, X, y in labelled_sets(folder / ("anomaly" if suite in DETECTION else suite)):
-        order = slice(None) if suite == "drift" else np.random.default_rng(seed).permutation(len(y))
+    for name, X, y in labelled_sets(folder / subfolder_of(suite)):
+        order = slice(None) if suite in IN_ORDER else np.random.default_rng(seed).permutation(len(y))
         yield name, X[order], y[order]
 
 
@@ -74,15 +82,16 @@ def judged(suite, y, answers):
         return roc_auc_score(y[start:], answers[start:])
     rows = np.arange(len(y))
     starts = range(FIRST_WINDOW, len(y) - WINDOW + 1, WINDOW)
-    windows = [rows[start : start + WINDOW] for start in starts] if suite == "drift" else [rows]
+    windows = [rows[start : start + WINDOW] for start in starts] if suite in IN_ORDER else [rows]
     return np.mean([adjusted_rand_score(y[at[y[at] >= 0]], answers[at[y[at] >= 0]]) for at in windows])
 
 
 def ours(suite, X, y, density="mixture", **arguments):
     """The batch calls give just what the calls for one sample would."""
-    model = EvolvingGaussianClusterer(**arguments)
+    n_clusters = len(np.unique(y[y >= 0])) if suite.endswith("+k") else None
+    model = EvolvingGaussianClusterer(n_clusters=n_clusters, **arguments)
     detector = MultivariateGaussianAnomaly(model, density=density)
-    if suite in ("anomaly", "drift"):
+    if suite in ("anomaly", *IN_ORDER):
         answers = detector.process_many(X)
         return answers.score if suite == "anomaly" else answers.cluster
     model.learn_many(clean_half(X, y) if suite == "novelty" else X)
@@ -91,7 +100,7 @@ def ours(suite, X, y, density="mixture", **arguments):
 
 def sample_by_sample(suite, model, X, y):
     answer, answers = model.score_one if suite in DETECTION else model.predict_one, []
-    answers_first = suite in ("anomaly", "drift")
+    answers_first = suite in ("anomaly", *IN_ORDER)
     for x in as_dicts(clean_half(X, y) if suite == "novelty" else X):
         if answers_first:
             answers.append(answer(x))
@@ -108,7 +117,7 @@ def clustering_peers(suite, X, y):
         "River DBSTREAM": [cluster.DBSTREAM(r, fading_factor=0.001, cleanup_interval=100) for r in radii],
     }.items():
         yield name, [sample_by_sample(suite, model, Z, y) for model in models]
-    if suite != "drift":
+    if suite not in IN_ORDER:
         yield "GaussianMixture", [GaussianMixture(k, n_init=3, random_state=0).fit_predict(Z)]
         yield "HDBSCAN", [HDBSCAN(min_cluster_size=15).fit_predict(Z)]
 
@@ -127,17 +136,20 @@ def over_seeds(suite, folder, seeds, **arguments):
     """Our figure for each stream (rows) in each order (columns)."""
     return np.transpose([
         [judged(suite, y, ours(suite, X, y, **arguments)) for _, X, y in streams_of(suite, folder, seed)]
-        for seed in range(1 if suite == "drift" else seeds)
+        for seed in range(1 if suite in IN_ORDER else seeds)
     ])  # fmt: skip
+
+
+def peers_best(suite, X, y):
+    """Each peer's figure at its best setting."""
+    peers = (detection_peers if suite in DETECTION else clustering_peers)(suite, X, y)
+    return {peer: max(judged(suite, y, answers) for answers in tries) for peer, tries in peers}
 
 
 def print_suite(suite, folder, seeds, with_peers):
     found, rows = over_seeds(suite, folder, seeds), []
     for own, (name, X, y) in zip(found, streams_of(suite, folder, 0), strict=True):
-        peers = (
-            (detection_peers if suite in DETECTION else clustering_peers)(suite, X, y) if with_peers else ()
-        )
-        best = {peer: max(judged(suite, y, answers) for answers in tries) for peer, tries in peers}
+        best = peers_best(suite, X, y) if with_peers else {}
         if not rows:
             print_header(suite, "evostream", "its worst order", *best)
         rows.append(list(best.values()))
@@ -145,27 +157,48 @@ def print_suite(suite, folder, seeds, with_peers):
     print_row("**mean**", found.mean(), found.mean(axis=0).min(), *np.mean(rows, axis=0))
 
 
+def print_means(suites, folder, seeds, with_peers):
+    print_header("suite", "streams", "evostream", "its worst order", *["peers"] * with_peers)
+    for suite in suites:
+        found = over_seeds(suite, folder, seeds)
+        row = [suite, str(len(found)), found.mean(), found.mean(axis=0).min()]
+        if with_peers:
+            best = [peers_best(suite, X, y) for _, X, y in streams_of(suite, folder, 0)]
+            row.append(", ".join(f"{peer} {np.mean([one[peer] for one in best]):.3f}" for peer in best[0]))
+        print_row(*row)
+
+
 def print_parts(suites, folder, seeds):
     """The mean of each suite, with one part of the method left out at a time."""
     swap, as_is = mock.patch.object, contextlib.nullcontext()
-    variants = {
-        "the whole method": (as_is, {}),
+    of_the_pass = {
         "no merge pass: each cell is a component": (as_is, {"threshold": -np.inf}),
         "the paper's threshold, 1.5": (as_is, {"threshold": 1.5}),
         "no joining of components": (swap(joining, "SURE", -np.inf), {}),
+        "no gaps, only counts": (swap(separation, "GAP_ERRORS", 0.0), {}),
+        "no crossing": (swap(separation, "CROSSING_ERRORS", 0.0), {}),
+        "no allowance for pieces in line": (swap(separation, "IN_LINE_ERRORS", 0.0), {}),
+        "no bridges": (swap(joining, "BRIDGE_ERRORS", 0.0), {}),
+        "no contact": (mock.patch.multiple(joining, ISOLATION_ERRORS=0.0, MIXING_ERRORS=0.0), {}),
+        "no check for one Gaussian": (swap(regrouping, "simplified", lambda _, parts, *__: parts), {}),
         "no correlations in the metric": (swap(metric, "SHRINKAGE", 1.0), {}),
-        "no weight for features with valleys": (swap(metric, "EMPTIEST_PROFILE", metric.FULL_PROFILE), {}),
+        "no weight for features with valleys": (swap(scales, "EMPTIEST_PROFILE", scales.FULL_PROFILE), {}),
         "diagonal covariances": (as_is, {"covariance": "diagonal"}),
+    }
+    of_time_and_scores = {
         "no adaptation": (as_is, {"half_life": None}),
         "a half-life of 500 in its place": (as_is, {"half_life": 500}),
-        "the fringe keeps its mass": (swap(regrouping, "without_fringe", lambda mass, *_: mass), {}),
+        "the fringe keeps its mass": (swap(trust, "_without_fringe", lambda mass, *_: mass), {}),
         "one Gaussian for scores": (as_is, {"density": "single"}),
     }
-    print_header("variant", *suites)
-    for name, (change, arguments) in variants.items():
-        with change:
-            figure = functools.partial(over_seeds, folder=folder, seeds=seeds, **arguments)
-            print_row(name, *(figure(suite).mean() for suite in suites))
+    for variants, kinds in (of_the_pass, SHUFFLED + GENERATED), (of_time_and_scores, IN_ORDER + DETECTION):
+        if not (shown := [suite for suite in suites if suite in kinds]):
+            continue
+        print_header("variant", *shown)
+        for name, (change, arguments) in ({"the whole method": (as_is, {})} | variants).items():
+            with change:
+                figure = functools.partial(over_seeds, folder=folder, seeds=seeds, **arguments)
+                print_row(name, *(figure(suite).mean() for suite in shown))
 
 
 def main():
@@ -175,14 +208,17 @@ def main():
     parser.add_argument("--seeds", type=int, default=5, help="how many orders of each stream")
     parser.add_argument("--peers", action="store_true", help="run the peers too, on the first order")
     parser.add_argument("--parts", action="store_true", help="show what each part of the method adds")
+    parser.add_argument("--means", action="store_true", help="print one row for each suite")
     given = parser.parse_args()
     if unknown := set(given.suites) - set(SUITES):
         parser.error(f"no suite {unknown.pop()}; choose from {', '.join(SUITES)}")
     present = {path.name for path in given.folder.iterdir()} | set(GENERATED)
-    suites = given.suites or [s for s in SUITES if ("anomaly" if s in DETECTION else s) in present]
+    suites = given.suites or [s for s in SUITES if subfolder_of(s) in present]
     warnings.filterwarnings("ignore", module="sklearn")
     if given.parts:
         print_parts(suites, given.folder, given.seeds)
+    elif given.means:
+        print_means(suites, given.folder, given.seeds, given.peers)
     else:
         for suite in suites:
             print_suite(suite, given.folder, given.seeds, given.peers)
