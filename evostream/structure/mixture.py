@@ -94,11 +94,7 @@ def refitted(cloud: Cloud, mixture: Mixture, fewest: int) -> Mixture:
     near = neighbours.nearest(mixture.means)
     shares, best = np.empty((len(mixture.groups), near.shape[1])), np.empty_like(mixture.groups)
     cells = cloud.weights, cloud.places, matrices.flat(cloud.scatters)
-    components = (
-        mixture.log_peaks(),
-        mixture.means,
-        matrices.flat(mixture.precisions),
-    )
+    components = mixture.log_peaks(), mixture.means, matrices.flat(mixture.precisions)
     fitting.assign(*cells, mixture.groups, near, *components, shares, best, np.empty(cloud.places.shape[1]))
     owners, is_used = near[mixture.groups], np.bincount(best, minlength=mixture.size) > 0
     if is_used.all():
