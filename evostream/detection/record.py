@@ -28,9 +28,11 @@ THINNING_SAMPLES, THINNEST = 2048, 16
 # A full covariance must be factored for each score, so the single Gaussians are this much thinner still.
 SINGLE_THINNING = 4
 # A run of samples that no trusted component explains is one event, and were all its scores recorded, it would
-# deafen the detector to the next. So those after the first few are left out, unless it lasts so long as to be
-# the new normal.
-RECORDED_RUN, LONGEST_EVENT = 8, 2500
+# deafen the detector to the next. So those after the first few are left out.
+RECORDED_RUN = 8
+# Unless such runs are the way of the stream: each score that is recorded allows this share of one to be left
+# out, and that many allowances can be saved up.
+LEFT_OUT_SHARE, MOST_ALLOWANCE = 0.2, 2000.0
 # The record fades as the stream grows, since early scores came from a cruder model, and by e over this
 # many samples at the least, so that it keeps up with a stream that changes.
 RECORD_SAMPLES = 100_000
@@ -47,6 +49,7 @@ class Record(Packed):
     settled_at: int
     due: int  # the sample count by which the recent scores must join the settled
     run: int  # of unfamiliar samples, up to the latest
+    allowance: float
 
     def settle(self, n_samples: int) -> Record:
         """With the recent scores added. Thresholds change only then, wherever batches are cut."""
@@ -57,6 +60,7 @@ class Record(Packed):
             recent=np.zeros_like(self.recent),
             settled_at=n_samples,
             run=self.run,
+            allowance=self.allowance,
             due=now + int(min(max(SETTLING_SHARE * now, SETTLING_SAMPLES[0]), SETTLING_SAMPLES[1])),
         )
 
@@ -87,7 +91,9 @@ def add_to_record(record: Record, density: int, remoteness: float, d: int, is_fa
 def continues_event(record: Record, is_familiar: bool) -> bool:
     """Note whether a trusted component explains the sample, and return whether to leave its score out."""
     record.run = 0 if is_familiar else record.run + 1
-    return RECORDED_RUN < record.run <= LONGEST_EVENT
+    is_left_out = record.run > RECORDED_RUN and record.allowance >= 1
+    record.allowance = min(record.allowance + (-1.0 if is_left_out else LEFT_OUT_SHARE), MOST_ALLOWANCE)
+    return is_left_out
 
 
 def bin_edges(d: int) -> np.ndarray:

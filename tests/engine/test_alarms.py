@@ -143,3 +143,9 @@ def test_reasons_and_usual_values_are_those_from_before_each_row():
     last = dict(enumerate(rows[3399]))
     assert (reasons[3399], reasons[3399].usual) == (twin.explain_one(last), twin.usual_one(last))
     assert reasons[3399][0] > 0.95 and reasons[3399].usual[0] == pytest.approx((50, 3), abs=1)
+
+
+def test_a_stream_of_ever_new_runs_is_not_all_alarms():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(rng.normal(0, 5, (20, 10))[rng.integers(20, size=60)].repeat(150, axis=0))
+    assert MultivariateGaussianAnomaly().process_many(rows).anomaly.mean() < 0.05
