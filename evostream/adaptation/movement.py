@@ -16,8 +16,9 @@ from evostream.summary.survey import Survey
 TREND_EVIDENCE, TREND_SHARE = 28.0, 0.02
 # Once it moves, a feature with this χ² is taken to have a velocity too.
 VELOCITY_EVIDENCE = 9.0
-# A moving cluster remembers at least this many samples: enough to show a shallow valley.
-MOVING_SAMPLES = 1500.0
+# A moving cluster remembers at least this many samples. More would show a shallower valley, but
+# keep the halves of one that divides bridged for longer.
+MOVING_SAMPLES = 700.0
 # A feature in which it has not changed starts with a track that rests on up to this many.
 STEADY_MEMORY = 200.0
 # It is at rest again when its track has held for this many samples, and gone less than that many
