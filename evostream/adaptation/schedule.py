@@ -11,6 +11,9 @@ QUICKEST_PACE, SLOWEST_PACE, SLOWING = 0.2, 1.0, 1.6
 # The pace stays quick while the stream is short and every sample is news: it may slow by one for each
 # so many samples.
 SLOWING_SAMPLES = 6000
+# Where nothing moves, a change in a long stream is mostly a near tie that went the other way. So the quickest
+# pace slows too, by one for each so many samples, up to that.
+SETTLING_SAMPLES, SETTLED_PACE = 10_000, 0.5
 # Passes take a few milliseconds, so at this spacing they cost little, and no answer is staler.
 LONGEST_INTERVAL = 65536
 # And below this spacing they would be all of the cost. A new model quadruples its samples up to it.
@@ -18,6 +21,8 @@ SHORTEST_INTERVAL = 24
 # A pass costs about as much as this many samples. Passes ahead of the quickest pace are paid from the samples
 # since the last, of which that many can be saved up, so that they never take much more than half of the time.
 PASS_COST, MOST_CREDIT = 1000, 4000
+# A surprise waits only this part of that time, unless the stream wanders and so is full of them.
+URGENCY = 4
 # The usual rate of novel samples is taken over at least this many, and is never above that share.
 NOVEL_RATE_SAMPLES, HIGHEST_NOVEL_RATE = 1000, 0.2
 # A pass is brought forward once this many more samples than usual have fitted no cluster. "Usual" is
@@ -38,18 +43,29 @@ class Schedule(Packed):
     novel_rate: float  # and their rate before it
     surprise: float  # the running excess of such samples over that rate
 
-    def after_pass(self, now: int, newest: float, has_changed: bool, merge_every: int | None) -> Schedule:
+    def after_pass(
+        self,
+        now: int,
+        newest: float,
+        has_changed: bool,
+        is_still: bool,
+        wanders: bool,
+        merge_every: int | None,
+    ) -> Schedule:
         """`newest` is the mean arrival of the youngest cluster's samples."""
         pace, credit = self.pace, max(min(self.credit + now - self.passed_at, MOST_CREDIT) - PASS_COST, 0)
         if merge_every is not None:
             due = earliest = now - now % merge_every + merge_every
         else:
             slowest = min(SLOWEST_PACE, QUICKEST_PACE + now / SLOWING_SAMPLES)
-            pace = QUICKEST_PACE if has_changed else min(slowest, max(pace, QUICKEST_PACE) * SLOWING)
+            quickest = min(SETTLED_PACE, QUICKEST_PACE + is_still * now / SETTLING_SAMPLES)
+            pace = quickest if has_changed else min(slowest, max(pace, quickest) * SLOWING)
             saving = int(min(PASS_COST * (1 - credit / MOST_CREDIT) ** 2, QUICKEST_PACE * now))
             shortest = max(min(SHORTEST_INTERVAL, 3 * now), saving)
             due = now + int(min(max(pace * min(now, 2 * (now - newest)), shortest), LONGEST_INTERVAL))
-            earliest = now + shortest
+            earliest = now + (
+                shortest if wanders else max(min(SHORTEST_INTERVAL, shortest), saving // URGENCY)
+            )
         novel_rate = min(HIGHEST_NOVEL_RATE, self.n_novel / (now - self.passed_at + NOVEL_RATE_SAMPLES))
         return Schedule(
             due=due,

@@ -20,6 +20,8 @@ OVERLAP_BOUND, OVERLAP_BOUND_PER_FEATURE = 4.0, 0.25
 YOUNG_SHARE, GROWN_SAMPLES = 0.25, 2048
 # But it has at least this many, and as many as hold that many numbers: with few features detail costs little.
 FEWEST_CELLS, YOUNG_NUMBERS = 64, 4096
+# And this many for each row of a covariance, or they fill before the metric shows which features matter.
+CELLS_FOR_EACH_ROW = 8
 
 
 class Settings(NamedTuple):
@@ -40,15 +42,11 @@ class Settings(NamedTuple):
             return SUBSPACE if n_features > AUTO_FULL_FEATURES else FULL
         return self.covariance
 
-    def capacity(self, n_samples: int, cell_size: int) -> int:
-        """The cells for a stream of that length, if each holds `cell_size` numbers."""
+    def capacity(self, n_samples: int, rows: int, d: int) -> int:
+        """The cells for a stream of that length, whose scatters have that shape."""
         share = YOUNG_SHARE + n_samples / GROWN_SAMPLES
-        wanted = max(
-            share * self.max_cells,
-            YOUNG_NUMBERS / max(cell_size, 1),
-            FEWEST_CELLS,
-            4 * (self.n_clusters or 1),
-        )
+        fewest = max(FEWEST_CELLS, CELLS_FOR_EACH_ROW * rows, 4 * (self.n_clusters or 1))
+        wanted = max(share * self.max_cells, YOUNG_NUMBERS / max((rows + 3) * d, 1), fewest)
         return int(min(wanted, self.max_cells))
 
     def most_features(self) -> int:

@@ -72,7 +72,7 @@ def upkept(state: State, settings: Settings) -> tuple[State, list[Event]]:
 
 
 def capacity_for(cells: Cells, n_samples: int, settings: Settings) -> int:
-    return settings.capacity(n_samples, cells.scatter[0].size + 3 * cells.mean.shape[1])
+    return settings.capacity(n_samples, cells.rows, cells.mean.shape[1])
 
 
 def with_true_weights(state: State, negligible: float = NEGLIGIBLE_WEIGHT) -> tuple[State, Cells]:
@@ -98,7 +98,7 @@ def after_pass(
         cells, tracks, subspace = refocused(cells, tracks, subspace, state.survey, now)
         metric = metric._replace(n_varying=0)  # which was fitted in other coordinates
     found = _passed(state, cells, metric, tracks, state.next_id, settings)
-    if state.path.excess >= WANDERING_EXCESS:
+    if wanders := state.path.excess >= WANDERING_EXCESS:
         found = found._replace(tracks=found.tracks._replace(motion=np.full(found.tracks.size, AT_REST)))
     elif state.adapts:
         moved, carried = movement.set_in_motion(found.cells, found.clusters, found.tracks)
@@ -116,7 +116,8 @@ def after_pass(
     events = events + found.events
     has_changed = bool(events) or (found.tracks.motion == MOVING).sum() > (tracks.motion == MOVING).sum()
     newest = found.clusters.arrival[~found.tracks.is_dormant].max()
-    schedule = state.schedule.after_pass(now, newest, has_changed, settings.merge_every)
+    is_still = not (found.tracks.motion == MOVING).any()
+    schedule = state.schedule.after_pass(now, newest, has_changed, is_still, wanders, settings.merge_every)
     return installed(
         state, found, settings, schedule=schedule, subspace=subspace, record=state.record.settle(now)
     ), events

@@ -21,9 +21,9 @@ SLOTS = MAX_CATEGORIES + 1
 # Each bit of a code is a sign in the sketch, which has this many coordinates and as many for each column,
 # up to that many.
 SKETCH_STEP, WIDEST_SKETCH = 4, 32
-# Values of one column are √2 apart. No Gaussian has less variance than this in the sketch, so they leave no
-# valley between them, and only columns that change together make clusters.
-SKETCH_FLOOR = 0.5
+# Values of one column are √2 apart. No Gaussian has less variance than this in the sketch, so they leave
+# hardly a valley, and only columns that change together make clusters.
+SKETCH_FLOOR = 0.4
 # A value is rare once it, and all that are rarer, have less than this share of the stream.
 RARE_SHARE = 0.005
 
