@@ -237,12 +237,7 @@ class EvolvingGaussianClusterer(base.Clusterer):
         Columns(names=('ms',), values=array([[12.]]))
 
         """
-        batch = self._learner.read(X)
-        values = batch.values.astype(object) if self.categorical else batch.values
-        for at, name in enumerate(batch.names):
-            if name in self._learner.features.columns:
-                values[:, at] = [batch.categories.get(code) for code in batch.values[:, at].tolist()]
-        return Columns(batch.names, values)
+        return self._learner.read(X).columns(self._learner.features.columns)
 
     @property
     def clusterer(self) -> Self:

@@ -6,7 +6,7 @@ import copy
 import math
 import os
 import threading
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from datetime import timedelta
 from typing import Any, Self
 
@@ -15,18 +15,22 @@ from river import base
 
 from evostream.engine import step as clustering
 from evostream.estimators import arguments, clock, model_file, monitor_file
+from evostream.estimators.categories import column_names
 from evostream.estimators.clock import UNSTAMPED
 from evostream.estimators.clusterer import EvolvingGaussianClusterer
-from evostream.estimators.features import Sample, numbers_in
+from evostream.estimators.features import Coder, Sample, numbers_in
 from evostream.estimators.model_file import Contents
 from evostream.estimators.monitor_answers import Band, Incident, Verdict, Verdicts, reasons_from
 from evostream.estimators.monitor_stream import Clock, Stream
-from evostream.estimators.tables import Columns, read_batch
+from evostream.estimators.tables import Batch, Columns, read_batch
 from evostream.monitoring.making import with_sensitivity
 from evostream.monitoring.seasons import DAY
 from evostream.monitoring.step import FOLLOW, JUDGE, LEARN
 
 MOST_SEASONS = 4
+# Operating modes are few, so their clusterer is a small one. It forgets at a fixed rate, in rows, since
+# readings that go round a cycle would keep seeming to be clusters on the move.
+MODE_CELLS, MODE_HALF_LIFE = 32, 10_000
 
 
 class Monitor(base.AnomalyDetector):
@@ -35,7 +39,7 @@ class Monitor(base.AnomalyDetector):
     A row is judged in its context: each feature's recent level and roughness, what is usual at this time
     of the day and week, and the feature that it moves with. It is abnormal if that context is remote and
     new among Gaussian cells of the earlier ones, or if one feature has long been missing, stuck or off.
-    A fault is not learned while its incident is open. One that lasts a day (but from 48 to 500 rows)
+    A fault is not learned while its incident is open. One that lasts a day (but from 48 to 300 rows)
     becomes the new normal.
 
     Parameters
@@ -47,6 +51,8 @@ class Monitor(base.AnomalyDetector):
         feature uses those that help to predict it. They need stamps; numeric stamps are seconds.
     time_key
         The key or column that holds the time stamp, for pipelines, which do not pass `t` on.
+    categorical
+        The features that hold text or codes. A category that is unseen or very rare opens an incident.
 
     Examples
     --------
@@ -67,18 +73,22 @@ class Monitor(base.AnomalyDetector):
         sensitivity: float = 1.0,
         season: str | timedelta | Sequence[timedelta] | None = "auto",
         time_key: Hashable | None = None,
+        categorical: Sequence[Hashable] | None = None,
     ) -> None:
-        self._lock, self._stream = threading.RLock(), Stream()
-        self._periods = _periods_of(season)
         if not isinstance(time_key, Hashable):
             raise TypeError(f"time_key must be one key of a sample, not {time_key!r}.")
+        self._lock, self._periods = threading.RLock(), _periods_of(season)
+        self._stream = Stream(column_names(categorical, time_key))
         self.sensitivity = sensitivity
         self.season = season
         self.time_key = time_key
-        self._clusterer = EvolvingGaussianClusterer()
+        self.categorical = categorical
+        self._clusterer = EvolvingGaussianClusterer(
+            max_cells=MODE_CELLS, half_life=MODE_HALF_LIFE, categorical=categorical
+        )
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("season", "time_key") and hasattr(self, "_clusterer"):
+        if name in ("season", "time_key", "categorical") and hasattr(self, "_clusterer"):
             raise AttributeError(f"{name} is fixed when the monitor is made. Use clone({{{name!r}: ...}}).")
         if name == "sensitivity":
             if not (arguments.is_number(value) and 0 < value < math.inf):
@@ -125,7 +135,7 @@ class Monitor(base.AnomalyDetector):
             values, answers = self._one(x, t, LEARN if learn else FOLLOW)
             features, watch, anomaly = self._stream.features, self._stream.watch, answers.anomaly.item()
             bands = zip(*(bound[0, features.order].tolist() for bound in answers.expected), strict=True)
-            reasons = reasons_from(watch.blame, features) if anomaly and watch else {}
+            reasons = reasons_from(watch.blame, features, self._stream.last_rare) if anomaly and watch else {}
             cluster = self._clusterer.predict_one(values)
             if learn:
                 self._clusterer.learn_one(values)
@@ -159,14 +169,16 @@ class Monitor(base.AnomalyDetector):
         """
         with self._lock:
             stream = self._stream
-            batch = read_batch(X, stream.features.names, self.time_key)
+            batch = self._read(X)
             stamps = batch.stamps if t is None else t
             kind, times = clock.read_stamps(stamps, len(batch.values))
             if len(times):
-                self._admit(batch.names, kind, stamps)
+                self._admit(batch.names, kind, stamps if t is not None else self._own_stamps(batch))
             times = self.n_rows + np.arange(len(times), dtype=float) if kind == UNSTAMPED else times
             rows = stream.features.rows(batch.names, batch.values, math.nan)
-            answers = stream.run(rows, np.ascontiguousarray(times), LEARN if learn else FOLLOW)
+            answers = stream.run(
+                rows, np.ascontiguousarray(times), LEARN if learn else FOLLOW, batch.categories
+            )
             jobs = clustering.PREDICT | clustering.LEARN * bool(learn)
             clusters = self._clusterer._learner.run(batch._replace(stamps=None), jobs)[0].cluster
             expected = Band(*(bound.take(stream.features.order, axis=1) for bound in answers.expected))
@@ -236,8 +248,10 @@ class Monitor(base.AnomalyDetector):
         with self._lock:
             return float(self._one(x, t, JUDGE)[1].score.item())
 
-    def _one(self, x: Sample, t: Any, job: int) -> tuple[dict[Hashable, float], Verdicts]:
-        values, stream = numbers_in(x, self.time_key), self._stream
+    def _one(self, x: Sample, t: Any, job: int) -> tuple[Sample, Verdicts]:
+        """The sample without its stamp, and the answers for it."""
+        stream, coder = self._stream, self._coder()
+        values = numbers_in(x, self.time_key, coder)
         stamp = x.get(self.time_key) if t is None and self.time_key is not None else t
         kind, time = clock.read_stamp(stamp)
         if job != JUDGE and (x or stamp is not None):
@@ -248,9 +262,25 @@ class Monitor(base.AnomalyDetector):
             time = self.n_rows
         elif kind == UNSTAMPED and stream.watch is not None:
             time = stream.watch.readings.time + stream.watch.readings.step
-        return values, stream.run(stream.features.row(values, math.nan)[None], np.array([time], float), job)
+        row, times = stream.features.row(values, math.nan), np.array([time], float)
+        answers = stream.run(row[None], times, job, coder.met if coder else {})
+        return {key: x[key] for key in values} if coder else values, answers
 
-    def _admit(self, keys: Iterable[Hashable], kind: str, stamps: Any) -> None:
+    def _coder(self) -> Coder | None:
+        return Coder(columns) if (columns := self._stream.features.columns) else None
+
+    def _read(self, X: Any) -> Batch:
+        features = self._stream.features
+        known = () if self._stream.watch is None else (*features.names, *features.categorical)
+        return read_batch(X, known, self.time_key, self._coder())
+
+    def _own_stamps(self, batch: Batch) -> Any:
+        """The first under `time_key`, at least, with the zone that a frame's array of them has lost."""
+        if self.n_rows or batch.frame is None or batch.stamps is None:
+            return batch.stamps
+        return batch.frame.get_column(self.time_key)[:1].to_list()
+
+    def _admit(self, keys: Collection[Hashable], kind: str, stamps: Any) -> None:
         stream, has_zone = self._stream, False
         clock.require_same_clock(
             None if stream.watch is None else stream.clock.kind, kind, None, self.time_key
@@ -262,7 +292,7 @@ class Monitor(base.AnomalyDetector):
         stream.admit(keys, Clock(kind, has_zone), self._periods, float(self.sensitivity))
 
     def as_columns(self, X: Any) -> Columns:
-        """A table as this model reads it: named columns of doubles, without the one under `time_key`.
+        """A table as this model reads it: named columns of doubles or categories, less `time_key`.
 
         Parameters
         ----------
@@ -275,8 +305,7 @@ class Monitor(base.AnomalyDetector):
         Columns(names=('volts',), values=array([[230.]]))
 
         """
-        batch = read_batch(X, self.features, self.time_key)
-        return Columns(batch.names, batch.values)
+        return self._read(X).columns(self._stream.features.columns)
 
     @property
     def incidents(self) -> list[Incident]:
@@ -291,7 +320,7 @@ class Monitor(base.AnomalyDetector):
 
     @property
     def features(self) -> tuple[Hashable, ...]:
-        """The features, in the order in which they were met."""
+        """The numeric features, in the order in which they were met."""
         return self._stream.features.names
 
     @property
@@ -333,6 +362,7 @@ class Monitor(base.AnomalyDetector):
         with self._lock:
             (header, arrays), stream = self._clusterer._contents(), monitor_file.contents_of(self._stream)
         given = self._get_params()
+        del given["categorical"]  # the clusterer has it
         if isinstance(season := given.pop("season"), list | tuple):
             season = [model_file.encoded(period) for period in season]
         else:
@@ -342,9 +372,13 @@ class Monitor(base.AnomalyDetector):
 
     @classmethod
     def _from_contents(cls, contents: Contents) -> Self:
-        monitor = cls(**model_file.decoded_all(contents.header["monitor"]))
-        monitor._clusterer = EvolvingGaussianClusterer._from_contents(contents)
-        monitor._stream = monitor_file.stream_in(Contents(contents.header["stream"], contents.arrays))
+        clusterer = EvolvingGaussianClusterer._from_contents(contents)
+        monitor = cls(**model_file.decoded_all(contents.header["monitor"]), categorical=clusterer.categorical)
+        own, categorical = (
+            Contents(contents.header["stream"], contents.arrays),
+            monitor._stream.features.categorical,
+        )
+        monitor._clusterer, monitor._stream = clusterer, monitor_file.stream_in(own, categorical)
         return monitor
 
     def clone(self, new_params: dict[str, Any] | None = None, include_attributes: bool = False) -> Self:
@@ -366,7 +400,8 @@ class Monitor(base.AnomalyDetector):
         clone = type(self)(**self._get_params() | (new_params or {}))
         if not include_attributes or not self.n_rows:
             return clone
-        if (clone._periods, clone.time_key) != (self._periods, self.time_key):
+        fixed = [(model._periods, model.time_key, model._stream.features.columns) for model in (self, clone)]
+        if fixed[0] != fixed[1]:
             raise ValueError(
                 "Only sensitivity can change once a monitor has learned. Clone it without its attributes."
             )

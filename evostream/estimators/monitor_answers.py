@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import heapq
+from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from evostream.estimators.features import Features
 
 # Reasons name at most this many features, and none with less than that share of the first one's blame.
-MOST_REASONS, LEAST_BLAME = 5, 0.1
+MOST_REASONS, LEAST_BLAME = 5, 0.2
 
 
 class Band(NamedTuple):
@@ -66,12 +67,13 @@ class Verdicts(NamedTuple):
     changes: list[Change]
 
 
-def reasons_from(blame: np.ndarray, features: Features) -> dict[Hashable, float]:
-    """Shares that sum to 1, the largest first. `blame` is by slot."""
-    blame = blame[features.order]
-    chief = np.argsort(-blame, kind="stable")[:MOST_REASONS]
-    chief = chief[blame[chief] > LEAST_BLAME * blame.max()]
-    shares = blame[chief] / blame[chief].sum()
-    return {
-        features.names[index]: share for index, share in zip(chief.tolist(), shares.tolist(), strict=True)
-    }
+def reasons_from(blame: np.ndarray, features: Features, rare: Iterable[Hashable]) -> dict[Hashable, float]:
+    """Shares that sum to 1, the largest first. A feature with a `rare` category counts as much as any."""
+    most = float(blame.max()) or 1.0
+    blamed = dict.fromkeys(rare, most) | dict(
+        zip(features.names, blame[features.order].tolist(), strict=True)
+    )
+    chief = heapq.nlargest(MOST_REASONS, blamed, key=blamed.__getitem__)
+    chief = [name for name in chief if blamed[name] > LEAST_BLAME * most]
+    total = sum(blamed[name] for name in chief)
+    return {name: blamed[name] / total for name in chief}

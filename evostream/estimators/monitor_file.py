@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from datetime import datetime
 from typing import Any
 
@@ -11,8 +12,9 @@ from evostream.estimators.clock import DATES, NUMBERS, UNSTAMPED, read_stamp
 from evostream.estimators.features import Features
 from evostream.estimators.model_file import Contents, decoded, decoded_all, encoded, encoded_all, encoded_key
 from evostream.estimators.monitor_answers import Band, Incident
-from evostream.estimators.monitor_stream import Clock, Stream
+from evostream.estimators.monitor_stream import Clock, Stream, width_of
 from evostream.monitoring.making import blank_watch
+from evostream.monitoring.rarity import Tally
 from evostream.monitoring.state import Watch
 from evostream.packing import assemble, leaves
 
@@ -26,6 +28,7 @@ def contents_of(stream: Stream) -> Contents:
     header = {
         "features": [encoded_key(name) for name in stream.features.names],
         "slots": stream.features.order.tolist(),
+        "tallies": [[tally.rows, list(tally.counts.items())] for tally in stream.tallies],
         "clock": list(stream.clock),
         "incidents": [_encoded_incident(incident) for incident in stream.incidents()],
         "numbers": encoded_all({path: value for path, value in values.items() if path not in arrays}),
@@ -33,7 +36,7 @@ def contents_of(stream: Stream) -> Contents:
     return Contents(header, {FOLDER + path: array for path, array in arrays.items()})
 
 
-def stream_in(contents: Contents) -> Stream:
+def stream_in(contents: Contents, categorical: tuple[Hashable, ...]) -> Stream:
     """A field that the file lacks starts afresh, so that later releases may add some."""
     header, stream = contents.header, Stream()
     names, stream.clock = tuple(map(decoded, header["features"])), Clock(*header["clock"])
@@ -41,16 +44,19 @@ def stream_in(contents: Contents) -> Stream:
         raise ValueError("its features do not match its arrays")
     if stream.clock.kind not in (UNSTAMPED, NUMBERS, DATES):
         raise ValueError("its clock is unknown")
-    stream.features = Features(names, header["slots"])
+    stream.features = Features(names, header["slots"], categorical)
+    stream.tallies = [Tally(rows, dict(counts)) for rows, counts in header["tallies"]]
+    if len(stream.tallies) != len(categorical):
+        raise ValueError("its categories do not match its arguments")
     stream.listed = tuple(_decoded_incident(fields, stream.clock) for fields in header["incidents"])
-    if names:
+    if names or header["numbers"]:
         saved = decoded_all(header["numbers"])
         saved |= {
             name.removeprefix(FOLDER): a for name, a in contents.arrays.items() if name.startswith(FOLDER)
         }
-        blank = blank_watch(len(names), saved["seasons.period"].tolist(), 1.0)
+        blank = blank_watch(width_of(stream.features), saved["seasons.period"].tolist(), 1.0)
         stream.watch = assemble(Watch, dict(leaves(blank)) | saved)
-        if stream.watch.length("features") != len(names):
+        if stream.watch.length("features") != width_of(stream.features):
             raise ValueError("its features do not match its arrays")
     return stream
 

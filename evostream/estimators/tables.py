@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -47,6 +47,14 @@ class Batch(NamedTuple):
     stamps: Any  # the column under time_key, or None
     frame: Any  # the narwhals frame that it came from, or None
     categories: Mapping[float, Category] = MappingProxyType({})  # those whose codes are among the values
+
+    def columns(self, categorical: Collection[Hashable]) -> Columns:
+        """With the categories themselves in place of their codes."""
+        values = self.values.astype(object) if categorical else self.values
+        for at, name in enumerate(self.names):
+            if name in categorical:
+                values[:, at] = [self.categories.get(code) for code in self.values[:, at].tolist()]
+        return Columns(self.names, values)
 
     def answer(self, name: str, values: np.ndarray) -> Any:
         """An array for an array, and for a frame a series of its own library, with its index."""

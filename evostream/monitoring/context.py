@@ -30,7 +30,7 @@ FIRST_ROWS = 20.0
 ROUNDING = 1e-14
 SMALLEST_VARIANCE = 1e-280
 # A value counts as at most this many deviations from the mean, so that a wild one leaves no lasting mark.
-FARTHEST = 20.0
+FARTHEST = 25.0
 # Nothing can tame a feature's first move. It was wild if it is this many times the third.
 WILD_MOVE = 100.0
 # Features that correlate less than this have no relation to break.
@@ -71,7 +71,10 @@ def set_context(watch: Watch) -> float:
         if value != value or rows == 1:
             continue
         centre, reach = recent[at + VALUE], FARTHEST * context.largest_move[f]
-        if has_scale(normal, f):
+        is_scaled = has_scale(normal, f)
+        if not is_scaled and normal.count[f] >= FIRST_ROWS:
+            rows = 1.0  # a constant needs no smoothing, and would show the trace of a change for ever
+        if is_scaled:
             centre, reach = normal.mean[at + VALUE], FARTHEST * math.sqrt(normal.variance[at + VALUE])
         if 0 < reach < abs(value - centre):
             excess = max(excess, abs(value - centre) / reach - 1)
@@ -84,7 +87,7 @@ def set_context(watch: Watch) -> float:
             continue
         now[at + FAST_MEAN] += (value - recent[at + FAST_MEAN]) / min(rows, FAST_ROWS)
         move = abs(value - recent[at + VALUE])
-        now[at + ROUGHNESS] += (move - recent[at + ROUGHNESS]) / min(rows - 1, RECENT_ROWS)
+        now[at + ROUGHNESS] += (move - recent[at + ROUGHNESS]) / min(max(rows - 1, 1.0), RECENT_ROWS)
         now[at + SURPRISE] = departure - recent[at + DEPARTURE]
         now[at + DEPARTURE] += now[at + SURPRISE] / min(rows, RECENT_ROWS)
     for f in range(len(context.rows)):
@@ -130,7 +133,8 @@ def set_bands(watch: Watch, time: float) -> None:
         band[LOW, f] = forecast[LOW, f] + loudness * (drift - BAND_WIDTH * math.sqrt(normal.below[f]))
         band[USUAL, f] = forecast[USUAL, f] + loudness * drift
         band[HIGH, f] = forecast[HIGH, f] + loudness * (drift + BAND_WIDTH * math.sqrt(normal.above[f]))
-        if readings.is_counter[f]:
-            elapsed = max(time - readings.last_time[f], 0.0)
-            for bound in range(BOUNDS):
-                band[bound, f] = readings.last[f] + elapsed * (0.0 if band[bound, f] < 0 else band[bound, f])
+        for bound in range(BOUNDS):
+            if band[bound, f] < 0 and (readings.is_counter[f] or not readings.is_signed[f]):
+                band[bound, f] = 0.0
+            if readings.is_counter[f]:
+                band[bound, f] = readings.last[f] + max(time - readings.last_time[f], 0.0) * band[bound, f]

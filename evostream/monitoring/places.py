@@ -19,14 +19,14 @@ from evostream.summary.summary import Summary
 CELLS = 48
 # A column's gap counts by its square up to this many deviations, and in proportion beyond. So many features
 # that are off together outweigh one that is far off, as bursts of one are common in health.
-KNEE = np.float32(1.5)
+KNEE = np.float32(2.3)
 # Remoteness is the distance to this share of the weight. It stays high through a fault, and ranks rows well.
 NEAREST_SHARE = 0.1
 # Oddness is a geometric mean of remoteness and of newness, which is the distance to the nearest cell, so
 # what has happened before pages less readily. These are the powers of the newness of the context and of
 # the values alone, and what is added to each, so that a place that was seen exactly can still be odd.
 CONTEXT_POWER, CONTEXT_FLOOR = 0.2, 0.02
-VALUE_POWER, VALUE_FLOOR = 0.1, 0.05
+VALUE_POWER, VALUE_FLOOR = 0.2, 0.12
 # Tells a row that was measured from one that could not be.
 LEAST_REMOTENESS = 1e-6
 # The cells are tidied when all are in use, or else after this many rows.

@@ -15,6 +15,8 @@ STEP_CHANGE = 1.1
 WILD_STEP = 1000.0
 # A row more than this many usual steps from the last does not continue it.
 GAP_STEPS = 12.0
+# A counter's rise over less than this share of the usual step says little, and counts with the next.
+SHORTEST_STEP = 0.5
 # A counter has risen this often, and falls (by a reset) in at most this share of its changes.
 COUNTER_RISES, COUNTER_FALLS = 24, 0.05
 # Resets do not come in a row. This many falls do in a slow wave, and they count as that many.
@@ -32,7 +34,7 @@ def read_row(readings: Readings, x: np.ndarray, time: float) -> None:
         if readings.is_counter[f]:
             rise, elapsed = value - readings.last[f], time - readings.last_time[f]
             value = math.nan
-            if rise >= 0 and elapsed > 0 and not readings.is_gap:
+            if rise >= 0 and elapsed > SHORTEST_STEP * readings.step and not readings.is_gap:
                 # The last digits of a difference are rounding, and would give a steady rate a false noise.
                 digits, exponent = math.frexp(rise / elapsed)
                 value = math.ldexp(np.float64(np.float32(digits)), min(exponent, 330))
@@ -52,11 +54,12 @@ def note_time(readings: Readings, time: float, is_first: bool) -> None:
 def note_number(readings: Readings, f: int, number: float, time: float, learn: bool) -> bool:
     """Return whether the feature has just turned out to be a counter, or not to be one."""
     was_counter = readings.is_counter[f] == 1
-    if was_counter and time == readings.last_time[f]:
-        return False  # the rise counts at the next stamp
+    if was_counter and 0 <= time - readings.last_time[f] <= SHORTEST_STEP * readings.step:
+        return False
     change = number - readings.last[f] if readings.count[f] else 0.0
     readings.last[f], readings.last_time[f] = number, time
     readings.count[f] += 1
+    readings.is_signed[f] |= number < 0
     if change == 0 or not learn:
         return False
     in_a_row = readings.falls_in_a_row[f] = readings.falls_in_a_row[f] + 1 if change < 0 else 0.0

@@ -15,7 +15,7 @@ DAY_SLOTS, WEEK_SLOTS = 48, 168
 # A slot is the mean of about its last so many visits.
 VISITS = 8
 # A slot's own noise is known only roughly, so it counts for at most this share against the mean noise.
-OWN_NOISE = 0.6
+OWN_NOISE = 0.68
 # A forecast's level is the mean of what its profiles have missed over about this many rows.
 LEVEL_ROWS = 256.0
 # Forecasts are compared over the longest cycle, or this many rows if that is more.
@@ -24,6 +24,9 @@ COMPARED_ROWS = 2000.0
 WORTHWHILE = 0.95
 # A pattern may come early or late by this share of the first cycle: an hour a day, as when clocks change.
 LEEWAY = 1 / 24
+# A peak of this strength in that many more visits than not is a habit, such as a nightly job.
+# It is a fault only if it is so many times as strong as the last time.
+HIGH_PEAK, HABIT_VISITS, HABIT_MARGIN = 0.8, 7, 1.2
 # Keeps a stamp on a slot's edge from falling to either side by rounding.
 NUDGE = 1e-6
 
@@ -71,6 +74,17 @@ def make_forecasts(watch: Watch, time: float) -> None:
 
 
 @subroutine
+def allowance(seasons: Seasons, time: float) -> float:
+    """What strengths are divided by, so that what always comes at this time is no news."""
+    most = 1.0
+    for cycle in range(len(seasons.period)):
+        slot = _slot(seasons, cycle, time)
+        if seasons.streak[slot] >= HABIT_VISITS:
+            most = max(most, HABIT_MARGIN * seasons.last_peak[slot])
+    return most
+
+
+@subroutine
 def learn_seasons(watch: Watch, time: float, is_abnormal: bool) -> None:
     seasons, context = watch.seasons, watch.context
     cycles, step = len(seasons.period), watch.readings.step
@@ -79,7 +93,7 @@ def learn_seasons(watch: Watch, time: float, is_abnormal: bool) -> None:
         if slot != seasons.slot[cycle]:
             _end_visit(seasons, cycle)
             seasons.slot[cycle] = slot
-        seasons.is_visit_abnormal[cycle] |= is_abnormal
+        seasons.visit_peak[cycle] = max(seasons.visit_peak[cycle], watch.plain_strength, 1.0 * is_abnormal)
     compared = max(COMPARED_ROWS, seasons.period[cycles - 1] / step if cycles and step else 0.0)
     for f in range(len(seasons.chosen)):
         if context.miss[f] != context.miss[f]:
@@ -104,10 +118,13 @@ def learn_seasons(watch: Watch, time: float, is_abnormal: bool) -> None:
 @subroutine
 def _end_visit(seasons: Seasons, cycle: int) -> None:
     """An abnormal visit counts only where the slot was unknown, or was abnormal the last time too."""
-    slot, is_abnormal = seasons.slot[cycle], seasons.is_visit_abnormal[cycle]
+    slot, peak = seasons.slot[cycle], seasons.visit_peak[cycle]
     visits = seasons.visits[slot] = min(seasons.visits[slot] + 1, VISITS)
-    rate = 0.0 if is_abnormal and not seasons.was_abnormal[slot] else 1 / visits
-    seasons.is_visit_abnormal[cycle], seasons.was_abnormal[slot] = 0, is_abnormal
+    rate = 0.0 if seasons.last_peak[slot] < 1 <= peak else 1 / visits
+    seasons.streak[slot] = min(
+        max(seasons.streak[slot] + (1 if peak > HIGH_PEAK else -1), 0), 2 * HABIT_VISITS
+    )
+    seasons.last_peak[slot], seasons.visit_peak[cycle] = peak, 0.0
     for f in range(len(seasons.chosen)):
         count, known = seasons.visit_count[cycle, f], seasons.profile[slot, f]
         if count == 0:

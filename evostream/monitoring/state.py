@@ -43,6 +43,7 @@ class Readings(Packed):
     rises: PerFeature
     falls: PerFeature
     falls_in_a_row: PerFeature
+    is_signed: Annotated[np.ndarray, Axes("features", dtype=np.int8)]  # it has been below zero
     is_counter: Annotated[np.ndarray, Axes("features", dtype=np.int8)]
     is_gap: ScratchInt = 0
     value: FeatureScratch = SCRATCH  # a counter's rate, else the number; NaN if there is none
@@ -55,7 +56,9 @@ class Seasons(Packed):
     n_slots: Annotated[np.ndarray, Axes("cycles", dtype=np.int64)]
     profile: Annotated[np.ndarray, Axes("slots", "features")]  # NaN where it is not known
     visits: Annotated[np.ndarray, Axes("slots", dtype=np.int8)]
-    was_abnormal: Annotated[np.ndarray, Axes("slots", dtype=np.int8)]  # at the last visit
+    # The greatest strength of a row in the last visit, and in how many more visits than not that was high.
+    last_peak: Annotated[np.ndarray, Axes("slots", dtype=np.float32)]
+    streak: Annotated[np.ndarray, Axes("slots", dtype=np.int8)]
     # The mean size of the surprises in each slot of the first cycle, and in all of them.
     noise: Annotated[np.ndarray, Axes("first_slots", "features")]
     mean_noise: PerFeature
@@ -64,7 +67,7 @@ class Seasons(Packed):
     visit_total: Annotated[np.ndarray, Axes("cycles", "features")]
     visit_count: Annotated[np.ndarray, Axes("cycles", "features")]
     visit_noise: PerFeature
-    is_visit_abnormal: Annotated[np.ndarray, Axes("cycles", dtype=np.int8)]
+    visit_peak: Annotated[np.ndarray, Axes("cycles")]
     # Forecast k uses the first k cycles, and adds a level of its own.
     level: Annotated[np.ndarray, Axes("forecasts", "features")]
     error: Annotated[np.ndarray, Axes("forecasts", "features")]
@@ -108,6 +111,7 @@ class Normal(Packed):
     count: PerFeature
     mean: PerColumn
     variance: PerColumn
+    calm_variance: PerColumn  # without the rows of any incident
     stride: PerFeature  # the mean squared change of the fast mean over the delay
     drift: PerFeature  # the departure from the forecast, as of the last row learned
     above: PerFeature  # the mean squared miss on each side
@@ -116,6 +120,7 @@ class Normal(Packed):
     partner: Annotated[np.ndarray, Axes("features", within="features")]
     correlation: PerFeature
     longest_run: PerSign
+    largest_surprise: PerFeature
     factors: FeatureScratch = SCRATCH
 
 
@@ -126,6 +131,7 @@ class Yardstick(Packed):
     peaks: Annotated[np.ndarray, Axes("peaks")]  # the oddest row of each recent block
     open_peak: float  # of the block that is not yet full
     usual_peak: float
+    recurring_peak: float
     recent_peak: float
 
 
@@ -152,6 +158,9 @@ class Episode(Packed):
     quiet_rows: int
     peak: float
     is_accepted: int
+    strongest: float  # the greatest plain strength so far
+    widest: float  # the most of its usual misses that the chief feature has been off by
+    is_superseded: int  # it has closed for a worse fault, which the next row opens
     chief: Annotated[int, Axes(within="features")]  # the feature that was blamed most
     symptoms: Annotated[np.ndarray, Axes("symptoms")]  # in how many abnormal rows it had each
     signs: Annotated[np.ndarray, Axes("signs")]  # the greatest strength of each in it
@@ -177,6 +186,7 @@ class Watch(Packed):
 
     # The verdict on the row at hand.
     oddness: ScratchFloat = 0.0
+    plain_strength: ScratchFloat = 0.0  # by its distance or its jump, whatever the time's habit
     strength: ScratchFloat = 0.0  # above 1, it is abnormal
     score: ScratchFloat = 0.0
     forecast: BoundsScratch = SCRATCH

@@ -13,7 +13,7 @@ from numba import types
 from evostream.binding import TableType
 from evostream.compiling import inlined, kernel, subroutine
 from evostream.monitoring.context import note_move, set_bands, set_context
-from evostream.monitoring.incidents import STAYING, follow_incident, is_abnormal, is_open
+from evostream.monitoring.incidents import STAYING, follow_incident, give_way, is_abnormal, is_open
 from evostream.monitoring.normal import CORRELATED_EVERY, DELAY, learn_moments, learn_partners
 from evostream.monitoring.places import (
     blame_features,
@@ -24,22 +24,27 @@ from evostream.monitoring.places import (
     start_places,
 )
 from evostream.monitoring.readings import note_number, note_time, read_row
-from evostream.monitoring.seasons import learn_seasons, make_forecasts, start_seasons
-from evostream.monitoring.signs import learn_runs, set_runs, sign_strength
-from evostream.monitoring.state import BOUNDS, CHANNELS, FAST_MEAN, SIGNS, VALUE, Watch
+from evostream.monitoring.seasons import allowance, learn_seasons, make_forecasts, start_seasons
+from evostream.monitoring.signs import jump_allowance, jump_strength, learn_runs, set_runs, sign_strength
+from evostream.monitoring.state import BOUNDS, CHANNELS, DEPARTURE, FAST_MEAN, SIGNS, VALUE, Episode, Watch
 from evostream.monitoring.waiting import hold_row
 from evostream.monitoring.yardstick import learn_oddness, threshold
 from evostream.packing import NONE
 
 # What to do with a row: only judge it, also follow its context and incident, or also learn it.
 JUDGE, FOLLOW, LEARN = range(3)
-# Why the kernel stopped: no row is left, an incident has just opened or closed, or the cells need tidying.
-DONE, CHANGED, UNTIDY = range(3)
+# Why the kernel stopped: no row is left, an incident opened or closed at the last row or closed for the next,
+# or the cells need tidying.
+DONE, CHANGED, SUPERSEDED, UNTIDY = range(4)
 
 # The metric follows the scales once in this many rows.
 REFRESHED_EVERY = 8
 # The remoteness that scores a half, which is about where incidents open.
 HALF_SCORE = 2.5
+# A fault of one feature scores at least as if its remoteness were this share of the threshold.
+FAULT_SHARE = 0.8
+# Far and farther must differ, though both are tamed. The logarithm of what was cut off counts by this much.
+EXCESS_SHARE = 0.1
 
 
 @inlined
@@ -52,23 +57,26 @@ def _judge(watch: Watch, x: np.ndarray, time: float, rarity: float) -> None:
     set_runs(watch, x)
     remoteness, n_features = measure_oddness(watch)
     if n_features:
-        remoteness += math.log1p(min(excess, 1e300)) / n_features  # far and farther differ, though tamed
+        remoteness += EXCESS_SHARE * math.log1p(min(excess, 1e300)) / n_features
     limit = threshold(watch.yardstick, n_features)
-    distance, lasting, blame = watch.oddness / limit, 0.0, watch.blame
+    distance, excuse = watch.oddness / limit, allowance(watch.seasons, time)
+    plain, alone, blame, company = distance, 0.0, watch.blame, jump_allowance(watch.normal)
     for f in range(len(x)):
-        blame[f] = 0.0
+        jump = jump_strength(watch, f) / company
+        plain, blame[f] = max(plain, jump), jump / excuse
         for sign in range(SIGNS):
             blame[f] = max(blame[f], sign_strength(watch, f, sign))
-        lasting = max(lasting, blame[f])
-    watch.strength = watch.gain * max(distance, lasting, rarity)
-    if max(lasting, rarity) > 1:  # a fault, though it may be near to normal
-        remoteness = max(remoteness, min(limit, HALF_SCORE))
+        alone = max(alone, blame[f])
+    distance /= excuse
+    watch.plain_strength, watch.strength = watch.gain * plain, watch.gain * max(distance, alone, rarity)
+    if max(alone, rarity) > 1:  # a fault, though its numbers may be near to normal
+        remoteness = max(remoteness, HALF_SCORE if rarity > 1 else min(FAULT_SHARE * limit, HALF_SCORE))
     watch.score = remoteness / (remoteness + HALF_SCORE)
-    if distance >= max(lasting, rarity) and is_abnormal(watch):
+    if (distance >= max(alone, rarity) or watch.episode.is_superseded) and is_abnormal(watch):
         blame_features(watch)
     else:
         for f in range(len(x)):
-            blame[f] *= lasting >= rarity and blame[f] >= STAYING * lasting
+            blame[f] *= alone >= rarity and blame[f] >= STAYING * alone
 
 
 @subroutine
@@ -78,6 +86,7 @@ def _start_feature(watch: Watch, f: int, value: float) -> None:
     context.rows[f], context.miss[f] = value == value, math.nan
     context.moves[f] = context.largest_move[f] = context.next_strain[f] = 0.0
     normal.count[f] = normal.stride[f] = normal.drift[f] = normal.above[f] = normal.below[f] = 0.0
+    normal.largest_surprise[f] = 0.0
     value = value if value == value else 0.0
     start_seasons(watch.seasons, f, value)
     for other in range(len(normal.count)):
@@ -88,7 +97,7 @@ def _start_feature(watch: Watch, f: int, value: float) -> None:
     for channel in range(CHANNELS):
         column, start = f * CHANNELS + channel, value if channel <= FAST_MEAN else 0.0
         context.now[column] = normal.mean[column] = start
-        normal.variance[column] = 0.0
+        normal.variance[column] = normal.calm_variance[column] = 0.0
         start_places(watch.places, column, start)
         for place in range(len(waiting.weight)):
             waiting.context[place, column] = start
@@ -108,10 +117,13 @@ def _advance(watch: Watch, x: np.ndarray, time: float, learn: bool) -> None:
         starts = (note_move(context, f) or is_beyond) if is_judged else value == value
         if x[f] == x[f] and note_number(readings, f, x[f], time, learn):
             starts, value = True, math.nan
+        if is_accepting:
+            watch.normal.drift[f] = context.now[f * CHANNELS + DEPARTURE]
         if starts and learn:
             _start_feature(watch, f, value)
     if learn:
-        learn_seasons(watch, time, abnormal)
+        if not readings.is_gap:
+            learn_seasons(watch, time, abnormal)
         learn_runs(watch, is_open(watch.episode), is_accepting)
         hold_row(watch)
     for column in range(len(context.now)):
@@ -143,6 +155,11 @@ def _learn_first_waiting(watch: Watch) -> None:
         learn_oddness(watch.yardstick, waiting.oddness[place])
 
 
+@inlined
+def _is_holding(episode: Episode) -> bool:
+    return is_open(episode) or episode.is_superseded == 1
+
+
 @kernel
 def _run(
     watch: Watch,
@@ -162,7 +179,7 @@ def _run(
     """
     waiting, episode, row = watch.waiting, watch.episode, start
     while True:
-        while job == LEARN and (waiting.n_released or (waiting.size >= DELAY and not is_open(episode))):
+        while job == LEARN and (waiting.n_released or (waiting.size >= DELAY and not _is_holding(episode))):
             if is_untidy(watch):
                 return row, UNTIDY
             _learn_first_waiting(watch)
@@ -171,6 +188,8 @@ def _run(
         x, n_changes = rows[row], episode.n_changes
         _judge(watch, x, times[row], rarities[row])
         if job != JUDGE:
+            if give_way(watch):
+                return row, SUPERSEDED
             _advance(watch, x, times[row], job == LEARN)
         scores[row], anomalies[row] = watch.score, watch.strength > 1
         incidents[row] = episode.n_changes // 2 if is_open(episode) else NONE

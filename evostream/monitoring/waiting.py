@@ -8,7 +8,7 @@ from evostream.monitoring.state import Waiting, Watch
 WAITING_ROWS = 24
 # Once it is over, a fault is remembered with the weight of at most this many rows, however long it was.
 # So it is less new the next time, but hardly less remote.
-FAULT_WEIGHT = 16.0
+FAULT_WEIGHT = 20.0
 
 
 @subroutine
