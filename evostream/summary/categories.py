@@ -23,7 +23,7 @@ SLOTS = MAX_CATEGORIES + 1
 SKETCH_STEP, WIDEST_SKETCH = 4, 32
 # Values of one column are √2 apart. No Gaussian has less variance than this in the sketch, so they leave
 # hardly a valley, and only columns that change together make clusters.
-SKETCH_FLOOR = 0.4
+SKETCH_FLOOR = 0.3
 # A value is rare once it, and all that are rarer, have less than this share of the stream.
 RARE_SHARE = 0.005
 
