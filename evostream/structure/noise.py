@@ -13,7 +13,7 @@ from evostream.structure.mixture import Mixture, inverted
 # The background's level is this many nats below that of most of the stream. A component stands out from it
 # by half as many.
 CONTRAST = 3.0
-# This share of the stream is denser and lies inside it, which a shell around a blob of its own size lacks.
+# This share of the stream is that much denser and lies inside it, unlike a blob in a shell of its weight.
 INSIDE_SHARE = 0.6
 # Fewer samples than this are strays, unless most of the stream is in groups about that small.
 FEWEST_SAMPLES = 8.0
@@ -26,8 +26,7 @@ def is_background(mixture: Mixture) -> np.ndarray:
     again. What remains is background if most of the stream lies inside it.
     """
     weights, levels, d = mixture.weights, mixture.levels(), mixture.n_varying
-    is_dense = levels >= _typical(levels, weights) - CONTRAST
-    is_sparse = ~is_dense
+    is_sparse = levels < _typical(levels, weights) - CONTRAST
     # The level of a light one is mostly chance, so it must stand out by more to be left out at the end.
     sure_levels = np.where(is_sparse, levels - CONTRAST * FEWEST_SAMPLES / weights, np.inf)
     while is_sparse.any():
@@ -41,9 +40,8 @@ def is_background(mixture: Mixture) -> np.ndarray:
             gaps = mixture.means - mean
             distances = (matrices.apply(precision[0], gaps) * gaps).sum(axis=1)
             is_inside = distances < d + 2 * math.sqrt(2 * d)  # two deviations of χ² above its mean
-            return (sure_levels <= highest) & (
-                weights @ (is_inside & is_dense) > INSIDE_SHARE * weights.sum()
-            )
+            inside = weights @ (is_inside & (levels > highest + CONTRAST / 2))
+            return (sure_levels <= highest) & (inside > INSIDE_SHARE * weights.sum())
         is_sparse &= ~stands_out
     return is_sparse
 
