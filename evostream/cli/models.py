@@ -136,7 +136,7 @@ class Answerer(ABC):
     def categorical(self) -> list[Hashable]:
         settings = template_of(self.model)
         is_detector = isinstance(settings, evostream.MultivariateGaussianAnomaly)
-        return list(getattr(settings.clusterer if is_detector else settings, "categorical", None) or ())
+        return list((settings.clusterer if is_detector else settings).categorical or ())
 
     @property
     def n_samples(self) -> int:

@@ -36,9 +36,9 @@ class News(NamedTuple):
 def new_monitor(config: Config) -> Any:
     if config.data.weight is not None:
         raise UsageError(f"{config.path}: a monitor takes no weights. Move that column to ignore.")
-    settings = config.monitor.given | config.data.model_dump(include={"categorical"}, exclude_none=True)
     with blaming_config(config):
-        return for_each_key(evostream.Monitor(**settings), config.data)
+        monitor = evostream.Monitor(categorical=config.data.categorical, **config.monitor.given)
+        return for_each_key(monitor, config.data)
 
 
 def resumed_monitor(saved: Any, path: Path, config: Config) -> Any:

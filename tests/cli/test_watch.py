@@ -107,6 +107,17 @@ def test_with_no_time_incidents_go_by_samples_and_a_likely_column_is_named(evost
     assert "give --time Time." in err
 
 
+@pytest.mark.parametrize("flags", ["", "--by site"])
+def test_an_unseen_category_is_named_and_has_no_band(evostream, flags):
+    rows = (f"eu,{404 if 1000 <= row < 1020 else 200},{line}" for row, line in enumerate(LINES[:1100]))
+    Path("in.csv").write_text("site,status," + HEADER + "".join(rows))
+    assert (
+        "status is 404" in evostream(*WATCH, "--categorical", "status", "-o", "out.csv", *flags.split()).out
+    )
+    last = records(Path("out.csv").read_text())[-1]
+    assert ("status_usual" in last, float(last["cpu_usual"])) == (False, pytest.approx(40, abs=2))
+
+
 def test_settings_reach_the_monitor_and_freeze_saves_nothing(evostream):
     flags = "--model", "m.evo", "--sensitivity", 2, "--season", "1d,1w"
     evostream(*WATCH, *flags)
