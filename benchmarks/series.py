@@ -1,4 +1,4 @@
-"""The monitor on healthy series and on labelled ones, by sensitivity. Prints the tables in docs/monitor.md.
+"""The monitor on healthy series and on labelled ones, by sensitivity. Prints the figures in docs/monitor.md.
 
 python benchmarks/series.py [FOLDER]
 
@@ -17,7 +17,7 @@ from sklearn.metrics import average_precision_score, f1_score
 
 from evostream import Monitor
 
-SENSITIVITIES = (0.5, 0.7, 1.0, 1.4, 2.0)
+SENSITIVITIES = (0.5, 1.0, 2.0)
 DAY, STEP = 288, 300.0
 ROWS, KNOWN_ROWS, WIDTHS = 104 * DAY, 14 * DAY, (1, 4)
 ROW = np.arange(ROWS)[:, None]

@@ -28,9 +28,10 @@ from evostream.monitoring.seasons import DAY
 from evostream.monitoring.step import FOLLOW, JUDGE, LEARN
 
 MOST_SEASONS = 4
-# Operating modes are few, so their clusterer is a small one. It forgets at a fixed rate, in rows, since
-# readings that go round a cycle would keep seeming to be clusters on the move.
-MODE_CELLS, MODE_HALF_LIFE = 32, 10_000
+# Operating modes are few and lasting, so their clusterer is small and seldom regroups: its passes would
+# otherwise take most of a monitor's time. It forgets at a fixed rate, in rows, since readings that go round
+# a cycle would keep seeming to be clusters on the move.
+MODES: dict[str, Any] = {"max_cells": 32, "covariance": "diagonal", "merge_every": 1000, "half_life": 10_000}
 
 
 class Monitor(base.AnomalyDetector):
@@ -83,9 +84,7 @@ class Monitor(base.AnomalyDetector):
         self.season = season
         self.time_key = time_key
         self.categorical = categorical
-        self._clusterer = EvolvingGaussianClusterer(
-            max_cells=MODE_CELLS, half_life=MODE_HALF_LIFE, categorical=categorical
-        )
+        self._clusterer = EvolvingGaussianClusterer(**MODES, categorical=categorical)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("season", "time_key", "categorical") and hasattr(self, "_clusterer"):
