@@ -11,9 +11,6 @@ QUICKEST_PACE, SLOWEST_PACE, SLOWING = 0.2, 1.0, 1.6
 # The pace stays quick while the stream is short and every sample is news: it may slow by one for each
 # so many samples.
 SLOWING_SAMPLES = 6000
-# Where nothing moves, a change in a long stream is mostly a near tie that went the other way. So the quickest
-# pace slows too, by one for each so many samples, up to that.
-SETTLING_SAMPLES, SETTLED_PACE = 10_000, 0.5
 # Passes take a few milliseconds, so at this spacing they cost little, and no answer is staler.
 LONGEST_INTERVAL = 65536
 # And below this spacing they would be all of the cost. A new model quadruples its samples up to it.
@@ -48,7 +45,6 @@ class Schedule(Packed):
         now: int,
         newest: float,
         has_changed: bool,
-        is_still: bool,
         wanders: bool,
         merge_every: int | None,
     ) -> Schedule:
@@ -58,8 +54,7 @@ class Schedule(Packed):
             due = earliest = now - now % merge_every + merge_every
         else:
             slowest = min(SLOWEST_PACE, QUICKEST_PACE + now / SLOWING_SAMPLES)
-            quickest = min(SETTLED_PACE, QUICKEST_PACE + is_still * now / SETTLING_SAMPLES)
-            pace = quickest if has_changed else min(slowest, max(pace, quickest) * SLOWING)
+            pace = QUICKEST_PACE if has_changed else min(slowest, max(pace, QUICKEST_PACE) * SLOWING)
             saving = int(min(PASS_COST * (1 - credit / MOST_CREDIT) ** 2, QUICKEST_PACE * now))
             shortest = max(min(SHORTEST_INTERVAL, 3 * now), saving)
             due = now + int(min(max(pace * min(now, 2 * (now - newest)), shortest), LONGEST_INTERVAL))

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from evostream.detection.reach import NEAR_MASS
-from evostream.detection.scoring import RARITY
+from evostream.detection.scoring import RARITY, RARITY_PER_FEATURE
 from evostream.detection.trust import Trust
 from evostream.detection.whole import Whole
 from evostream.gaussian import matrices
@@ -61,12 +61,12 @@ def with_rarities(shares: np.ndarray, rarities: np.ndarray) -> np.ndarray:
     return shares
 
 
-def references(distances: np.ndarray, trust: Trust, is_strict: bool) -> dict[int, float]:
+def references(distances: np.ndarray, trust: Trust, d: int, is_strict: bool) -> dict[int, float]:
     """The components that the sample is held against, with their weights."""
     order = distances.argsort(kind="stable")
     mass = trust.mass[order]
     taken = np.clip(NEAR_MASS - (mass.cumsum() - mass), 0.0, mass) / NEAR_MASS
-    vouched = (distances + RARITY) * trust.doubt
+    vouched = (distances + max(RARITY, RARITY_PER_FEATURE * d)) * trust.doubt
     if not is_strict and vouched.min() < taken @ distances[order]:
         return {int(vouched.argmin()): 1.0}
     return {k: weight for k, weight in zip(order.tolist(), taken.tolist(), strict=True) if weight > 0}

@@ -18,6 +18,8 @@ CLOSE_MASS = 0.01
 # Members of a small cluster that has persisted are at most this much more remote than their distance
 # from it: seven standard deviations, which is unusual, but less so than a lone sample far from everything.
 RARITY = 49.0
+# With many features every distance is longer, so it is at least this much for each.
+RARITY_PER_FEATURE = 6.0
 # The distance to the nearest cell says nothing below this much for each feature, as a cell is that wide.
 CELL_WIDTH = 0.3
 # A sample that fits a component with less doubt than this is familiar: however remote, it is no outlier.
@@ -47,7 +49,8 @@ def mixture_remoteness(summary: Summary, density: Density, trust: Trust) -> tupl
     # The cells' metric may be blunt in some direction, and must not hide what the components see there.
     reach = max(reach, reach_over_components(distances, trust.mass, CLOSE_MASS) - seen)
     # It nears its bound slowly, so that of two small clusters the farther still ranks higher.
-    strict, rarity, is_familiar = reach, RARITY * reach / (RARITY + reach), False
+    bound = max(RARITY, RARITY_PER_FEATURE * len(summary.point))
+    strict, rarity, is_familiar = reach, bound * reach / (bound + reach), False
     for k in range(len(distances)):
         distance, doubt = distances[k] + unseen, trust.doubt[k]
         reach = min(reach, (distance + rarity) * doubt)

@@ -27,7 +27,9 @@ def explained(state: State, row: np.ndarray, density: int) -> Explanation:
     if not len(state.density.fits) or not is_seen.any():
         return Explanation(np.where(is_seen, reasons.as_shares(parts, is_seen), np.nan), usual, deviation)
     if density in (MIXTURE, STRICT):
-        references = reasons.references(state.density.distances, state.trust, density == STRICT)
+        references = reasons.references(
+            state.density.distances, state.trust, state.length("d"), density == STRICT
+        )
         own, sketched = (
             reasons.mixture_parts(state.density, references, state.summary.point),
             sketch_width(n_columns),

@@ -116,8 +116,7 @@ def after_pass(
     events = events + found.events
     has_changed = bool(events) or (found.tracks.motion == MOVING).sum() > (tracks.motion == MOVING).sum()
     newest = found.clusters.arrival[~found.tracks.is_dormant].max()
-    is_still = not (found.tracks.motion == MOVING).any()
-    schedule = state.schedule.after_pass(now, newest, has_changed, is_still, wanders, settings.merge_every)
+    schedule = state.schedule.after_pass(now, newest, has_changed, wanders, settings.merge_every)
     return installed(
         state, found, settings, schedule=schedule, subspace=subspace, record=state.record.settle(now)
     ), events

@@ -52,7 +52,7 @@ def test_labels_densities_and_scores(seed, d, form):
     constants = (
         reach.NEAR_MASS,
         scoring.CLOSE_MASS,
-        scoring.RARITY,
+        max(scoring.RARITY, scoring.RARITY_PER_FEATURE * d),
         scoring.CELL_WIDTH,
         scoring.FAMILIAR_DOUBT,
     )

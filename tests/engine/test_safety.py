@@ -159,11 +159,15 @@ def test_python_cannot_swap_an_array_under_the_kernels():
 
 def test_odd_streams_pass_with_bounds_checks():
     tests = [
-        Path(__file__).parents[1] / "estimators" / name for name in ("test_properties.py", "test_features.py")
+        Path(__file__).parents[1] / "estimators" / name
+        for name in ("test_properties.py", "test_features.py", "test_categories.py")
     ]
     command = [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", *map(str, tests)]
     result = subprocess.run(
-        command, env=os.environ | {"NUMBA_BOUNDSCHECK": "1"}, capture_output=True, text=True
+        command,
+        env=os.environ | {"NUMBA_BOUNDSCHECK": "1", "PYTEST_ADDOPTS": "-k 'not compiling'"},
+        capture_output=True,
+        text=True,
     )
     assert result.returncode == 0, result.stdout[-3000:]
     assert "IndexError" not in result.stdout + result.stderr

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from numba.core import event
 
-from evostream import EvolvingGaussianClusterer, MultivariateGaussianAnomaly
+from evostream import EvolvingGaussianClusterer, MultivariateGaussianAnomaly, compile_kernels
 from tests.estimators.support import (
     assert_moments,
     blobs,
@@ -80,6 +80,7 @@ def test_a_new_key_adds_a_feature_that_comes_to_count():
 
 
 def test_a_new_key_needs_no_compiling():
+    compile_kernels()
     model = taught(EvolvingGaussianClusterer(), dicts(X[:300]))
     model.predict_one({})
     with event.install_recorder("numba:compiler_lock") as compiling:

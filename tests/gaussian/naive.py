@@ -84,14 +84,15 @@ def loss(counts, means, covariances):
 
 
 def edges(name, threshold, bound, counts, means, covariances, pairs=None):
-    """Rows of (first, second, value, loss)."""
+    """Rows of (first, second, value, loss, distance)."""
     rows = []
     for i, j in itertools.combinations(range(len(counts)), 2) if pairs is None else pairs:
         two = counts[[i, j]], means[[i, j]], covariances[[i, j]]
         value = measure(name, *two)
         if value < threshold and mahalanobis(means[i] - means[j], covariances[i] + covariances[j]) < bound:
-            rows.append((i, j, value, loss(*two)))
-    return np.array(rows).reshape(-1, 4)
+            within = np.average(two[2], axis=0, weights=two[0] - 1)
+            rows.append((i, j, value, loss(*two), mahalanobis(means[i] - means[j], within)))
+    return np.array(rows).reshape(-1, 5)
 
 
 def groups(n, costs):

@@ -70,7 +70,7 @@ def test_only_flags_and_edges_leave_the_device(emulated_gpu, monkeypatch):
         emulated_gpu.ndarray, "get", lambda array: copied.append(array.size) or np.array(array)
     )
     merge_overlapping(*map(emulated_gpu.asarray, gaussians))
-    assert copied == [30] + 4 * [len(naive.edges("overlap", 1.5, 36, *gaussians))]
+    assert copied == [30] + 5 * [len(naive.edges("overlap", 1.5, 36, *gaussians))]
 
 
 def test_a_matrix_too_large_for_the_card_comes_back_in_chunks(emulated_gpu):

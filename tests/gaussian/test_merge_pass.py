@@ -65,7 +65,7 @@ def test_a_singular_covariance_gets_no_edges_and_spoils_no_others(device, measur
 @pytest.mark.parametrize("seed", range(3))
 def test_the_whole_pass_matches_the_oracle(device, diagonal, seed):
     gaussians = naive.random_gaussians(11, 3, diagonal=diagonal, spread=1.8, seed=seed)
-    costs = {(int(i), int(j)): value for i, j, value, _ in naive.edges("overlap", 1.5, 36, *gaussians)}
+    costs = {(int(i), int(j)): value for i, j, value, *_ in naive.edges("overlap", 1.5, 36, *gaussians)}
     merged = merge_overlapping(*gaussians, device=device)
     assert_array_equal(merged.groups, naive.groups(11, costs))
     assert 1 < len(merged.counts) == merged.groups.max() + 1 < 11
