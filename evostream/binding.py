@@ -108,6 +108,13 @@ def _write(context: Any, builder: Any, signature: Any, arguments: Any, name: str
 
 
 @extending.intrinsic
+def doubles_at(_: Any, start: Any, length: Any) -> Any:
+    """`numba.carray`, which cannot be used without reference counts."""
+    kind = types.float64[::1]
+    return kind(start, length), lambda context, builder, _, at: _array(context, builder, kind, at[0], [at[1]])
+
+
+@extending.intrinsic
 def bits(_: Any, value: Any) -> Any:
     """A float32 as an int32. Those of positive numbers keep their order, and their minimum vectorises."""
     return types.int32(value), lambda _, builder, __, arguments: builder.bitcast(arguments[0], ir.IntType(32))

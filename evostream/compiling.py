@@ -19,8 +19,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Sums may be reordered and fused, which lets loops vectorise. NaN and infinity keep their meaning.
 FAST_MATH = {"reassoc", "contract", "nsz"}
-# For code that makes no array: it needs no reference counts and has no array expressions, and so compiles
-# faster.
+# No kernel makes an array, so none needs reference counts. That is faster to compile and to call.
 _BARE = {"_nrt": False, "no_rewrites": True}
 
 
@@ -68,7 +67,7 @@ class _Cache(FunctionCache):
 
 def kernel(function: Function) -> Function:
     """Compile a function with Numba: serial, free of the GIL, and cached on disk where possible."""
-    return _cached(_njit(nogil=True), function)
+    return _cached(_njit(nogil=True, _nrt=False), function)
 
 
 def exclusive_kernel(function: Function) -> Function:
@@ -94,7 +93,7 @@ def inlined(function: Function) -> Function:
 
 def c_function(function: Callable[..., Any], signature: Any) -> Any:
     """Compile now, to a function that kernels can share by its address, without each compiling it again."""
-    options = {"fastmath": FAST_MATH, "error_model": "numpy"}
+    options = {"fastmath": FAST_MATH, "error_model": "numpy"} | _BARE
     compiled = _cached(lambda plain: CFunc(plain, normalize_signature(signature), {}, options), function)
     cast(Any, compiled).compile()
     return compiled

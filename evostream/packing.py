@@ -9,6 +9,7 @@ of one name have one length and every index is in range.
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import struct
 import typing
@@ -87,22 +88,16 @@ class Packed:
 
     def __init__(self, **values: Any) -> None:
         cls: type = type(self)
-        words: list[int] = []
-        lengths: dict[str, int] = {}
-        limits: list[tuple[Field, Any]] = []
-        for field in _prepared(cls):
-            name, kind, axes, _ = field
-            if axes.scratch:
-                values[name] = (
-                    np.zeros([lengths[axis] for axis in axes.names], axes.dtype) if kind is np.ndarray else 0
-                )
-            if axes.aligned:
+        layout, fields = _Layout(), _prepared(cls)
+        for name, kind, axes, _ in fields:
+            if axes.aligned and not axes.scratch:
                 values[name] = _aligned(values[name])
-            _pack(field, values[name], words, lengths, limits)
-        table = np.array(words, np.int64)
-        self.__dict__.update(values, _address=table.ctypes.data, _lengths=lengths, _limits=limits)
-        self.__dict__.update(_integers=table.data, _floats=table.view(np.float64).data)
-        self.__dict__["_limits"] = [limit for limit in limits if not _is_checked(*limit, lengths)]
+            elif axes.scratch and kind is not np.ndarray:
+                values[name] = 0
+        layout.add(fields, values)
+        self.__dict__.update(
+            values | _table(layout.words), _lengths=layout.lengths, _limits=layout.unchecked()
+        )
         self.check()
 
     def check(self) -> None:
@@ -113,10 +108,16 @@ class Packed:
 
     def replace(self, **changes: Any) -> Self:
         """Another with these fields. It shares the other arrays with this one, which it is to succeed."""
-        kept = {
-            f.name: getattr(self, f.name) for f in fields_of(cast(type, type(self))) if not f.axes.scratch
-        }
-        return type(self)(**(kept | changes))
+        fields = fields_of(cast(type, type(self)))
+        if all(_is_alike(part, getattr(self, name)) for name, part in changes.items()):
+            # There is nothing to check, so the table is copied, in a tenth of the time.
+            successor, words = object.__new__(type(self)), self.__dict__["_integers"].tolist()
+            for name, kind, axes, word in fields:
+                if name in changes or (axes.scratch and kind is not np.ndarray):
+                    words[word] = changes[name].address() if name in changes else 0
+            successor.__dict__.update(self.__dict__ | changes | _table(words))
+            return successor
+        return type(self)(**{f.name: getattr(self, f.name) for f in fields if not f.axes.scratch} | changes)
 
     def length(self, axis: str) -> int:
         return self.__dict__["_lengths"][axis]
@@ -144,73 +145,96 @@ def _reader(kind: type, word: int) -> property:
     return property(lambda self: self._floats[word])
 
 
-def _pack(
-    field: Field, value: Any, words: list[int], lengths: dict[str, int], limits: list[tuple[Field, Any]]
-) -> None:
-    _, kind, axes, _ = field
-    if kind is np.ndarray:
-        shape = value.shape
-        if value.dtype != axes.dtype or len(shape) != len(axes.names):
-            raise ValueError(f"{field.name} has the wrong type")
-        words.append(value.ctypes.data if value.size else 0)
-        words += shape if value.flags.carray else _allotted(field, value)
-        _agree(field, zip(axes.names, shape, strict=False), lengths)
-    elif field.kind is int:
-        words.append(value.__index__())
-    elif field.kind is float:
-        words.append(_AS_INTEGER(_AS_BYTES(value))[0])
-    elif isinstance(value, Packed):
-        words.append(value.address())
-        _agree(field, value.__dict__["_lengths"].items(), lengths)
-        limits += value.__dict__["_limits"]
-    else:
-        for inner, part in zip(fields_of(field.kind), value, strict=True):
-            _pack(inner, part, words, lengths, limits)
-    if field.axes.within:
-        limits.append((field, value))
+class _Layout:
+    """A table in the making. A pass makes a dozen, so this is written for speed."""
+
+    def __init__(self) -> None:
+        self.words: list[int] = []
+        self.lengths: dict[str, int] = {}
+        self.limits: list[tuple[Field, Any]] = []
+
+    def add(self, fields: tuple[Field, ...], values: dict[str, Any]) -> None:
+        """Scratch arrays are made here, once their axes are known, and put in `values`."""
+        words, lengths = self.words, self.lengths
+        for field in fields:
+            name, kind, axes, _ = field
+            if axes.scratch and kind is np.ndarray:
+                blank = np.zeros([lengths[axis] for axis in axes.names], axes.dtype)
+                values[name] = _aligned(blank) if axes.aligned else blank
+            value = values[name]
+            if kind is np.ndarray:
+                shape = value.shape
+                if value.dtype != axes.dtype or len(shape) != len(axes.names):
+                    raise ValueError(f"{name} has the wrong type")
+                if value.flags.carray:
+                    words.append(_address(value))
+                    words += shape
+                else:
+                    words += _corner(field, value)
+                for axis, length in zip(axes.names, shape, strict=False):
+                    if lengths.setdefault(axis, length) != length:
+                        raise ValueError(f"{name} has {length} {axis}, not {lengths[axis]}")
+            elif kind is int:
+                words.append(value.__index__())
+            elif kind is float:
+                words.append(_AS_INTEGER(_AS_BYTES(value))[0])
+            elif isinstance(value, Packed):
+                words.append(value.address())
+                self.limits += value.__dict__["_limits"]
+                for axis, length in value.__dict__["_lengths"].items():
+                    if lengths.setdefault(axis, length) != length:
+                        raise ValueError(f"{name} has {length} {axis}, not {lengths[axis]}")
+            else:
+                self.add(fields_of(kind), value._asdict())
+            if axes.within:
+                self.limits.append((field, value))
+
+    def unchecked(self) -> list[tuple[Field, Any]]:
+        """Check the indices. Those into another part's axis are left to the object that has both."""
+        for field, value in self.limits:
+            if (length := self.lengths.get(field.axes.within or "")) is None:
+                continue
+            if field.kind is int:
+                is_inside = 0 <= value <= length
+            else:
+                is_inside = not np.count_nonzero((value < NONE) | (value >= length))
+            if not is_inside:
+                raise ValueError(f"{field.name} is out of range")
+        return [limit for limit in self.limits if limit[0].axes.within not in self.lengths]
+
+
+def _table(words: list[int]) -> dict[str, Any]:
+    table = np.array(words, np.int64)
+    return {"_address": _address(table), "_integers": table.data, "_floats": table.view(np.float64).data}
+
+
+def _is_alike(new: Any, old: Any) -> bool:
+    """Whether both are `Packed` with the same axes, and the new one has no index into another part."""
+    own = new.__dict__ if isinstance(new, Packed) and type(new) is type(old) else None
+    return own is not None and own["_lengths"] == old.__dict__["_lengths"] and not own["_limits"]
+
+
+def _address(array: np.ndarray) -> int:
+    """Of one that is contiguous and writable. `array.ctypes.data` takes three times as long."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(cast(Any, array))) if array.size else 0
 
 
 def _aligned(array: np.ndarray) -> np.ndarray:
-    if not array.flags.c_contiguous or array.ctypes.data % CACHE_LINE == 0:
+    if not array.flags.carray or _address(array) % CACHE_LINE == 0:
         return array
     memory = np.empty(array.nbytes + CACHE_LINE, np.uint8)
-    moved = np.ndarray(array.shape, array.dtype, memory, -memory.ctypes.data % CACHE_LINE)
+    moved = np.ndarray(array.shape, array.dtype, memory, -_address(memory) % CACHE_LINE)
     moved[...] = array
     return moved
 
 
-def _agree(field: Field, own: Any, lengths: dict[str, int]) -> None:
-    for axis, length in own:
-        if lengths.setdefault(axis, length) != length:
-            raise ValueError(f"{field.name} has {length} {axis}, not {lengths[axis]}")
-
-
-def _allotted(field: Field, view: np.ndarray) -> tuple[int, ...]:
-    """The shape by which a kernel steps through a corner of a larger array, as `widened` makes."""
-    if not _is_corner(view):
-        raise ValueError(f"{field.name} must be contiguous and writable")
-    return len(view), *view.base.shape[1:]  # type: ignore[union-attr]
-
-
-def _is_corner(view: np.ndarray) -> bool:
+def _corner(field: Field, view: np.ndarray) -> tuple[int, ...]:
+    """The words for a corner of a larger array, as `widened` makes. Kernels step by that array's shape."""
     base = view.base
-    if not isinstance(base, np.ndarray) or not base.flags.carray or not view.flags.writeable:
-        return False
-    return view.strides == base.strides and view.ctypes.data == base.ctypes.data
-
-
-def _is_checked(field: Field, value: Any, lengths: dict[str, int]) -> bool:
-    """False if the axis belongs to another part, which leaves the check to the object that has both."""
-    if field.axes.within not in lengths:
-        return False
-    length = lengths[field.axes.within]
-    if field.kind is int:
-        is_inside = 0 <= value <= length
-    else:
-        is_inside = not value.size or (value.min() >= NONE and value.max() < length)
-    if not is_inside:
-        raise ValueError(f"{field.name} is out of range")
-    return True
+    is_view = isinstance(base, np.ndarray) and base.flags.carray and view.flags.writeable
+    if base is None or not is_view or (view.strides, view.ctypes.data) != (base.strides, base.ctypes.data):
+        raise ValueError(f"{field.name} must be contiguous and writable")
+    return base.ctypes.data, len(view), *base.shape[1:]
 
 
 def _is_nested(field: Field) -> bool:

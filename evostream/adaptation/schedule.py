@@ -5,20 +5,18 @@ from __future__ import annotations
 from evostream.compiling import subroutine
 from evostream.packing import Packed
 
-# A pass is due when the youngest cluster has grown older by a share, the pace. That is quick after a pass
-# that changed the clusters, and slows by a factor with each that did not.
-QUICKEST_PACE, SLOWEST_PACE, SLOWING = 0.2, 1.0, 1.6
-# The pace stays quick while the stream is short and every sample is news: it may slow by one for each
-# so many samples.
-SLOWING_SAMPLES = 6000
+# A pass is due when the youngest cluster has grown older by a share, the pace. That is quick up to this age,
+# while each sample is still evidence. Later samples mostly confirm, and it slows by one for each that many.
+QUICKEST_PACE, SLOWEST_PACE = 0.2, 1.0
+YOUNG_AGE, SLOWING_SAMPLES = 800, 2500
 # Passes take a few milliseconds, so at this spacing they cost little, and no answer is staler.
 LONGEST_INTERVAL = 65536
-# And below this spacing they would be all of the cost. A new model quadruples its samples up to it.
-SHORTEST_INTERVAL = 24
+# And below this spacing they would be all of the cost. The second comes sooner, as one sample has no scale.
+SHORTEST_INTERVAL, FIRST_INTERVAL = 30, 3
 # A pass costs about as much as this many samples. Passes ahead of the quickest pace are paid from the samples
 # since the last, of which that many can be saved up, so that they never take much more than half of the time.
 PASS_COST, MOST_CREDIT = 1000, 4000
-# A surprise waits only this part of that time, unless the stream wanders and so is full of them.
+# A surprise waits only this part of that time. A wandering stream is full of them, and waits as much longer.
 URGENCY = 4
 # The usual rate of novel samples is taken over at least this many, and is never above that share.
 NOVEL_RATE_SAMPLES, HIGHEST_NOVEL_RATE = 1000, 0.2
@@ -34,39 +32,31 @@ class Schedule(Packed):
     due: int  # the sample count of the next pass
     earliest: int  # and the count to which a surprise may bring it forward
     passed_at: int
-    pace: float
     credit: int
     n_novel: int  # the samples since the last pass that fitted no cluster
     novel_rate: float  # and their rate before it
     surprise: float  # the running excess of such samples over that rate
 
-    def after_pass(
-        self,
-        now: int,
-        newest: float,
-        has_changed: bool,
-        wanders: bool,
-        merge_every: int | None,
-    ) -> Schedule:
+    def after_pass(self, now: int, newest: float, wanders: bool, merge_every: int | None) -> Schedule:
         """`newest` is the mean arrival of the youngest cluster's samples."""
-        pace, credit = self.pace, max(min(self.credit + now - self.passed_at, MOST_CREDIT) - PASS_COST, 0)
+        credit = max(min(self.credit + now - self.passed_at, MOST_CREDIT) - PASS_COST, 0)
         if merge_every is not None:
             due = earliest = now - now % merge_every + merge_every
         else:
-            slowest = min(SLOWEST_PACE, QUICKEST_PACE + now / SLOWING_SAMPLES)
-            pace = QUICKEST_PACE if has_changed else min(slowest, max(pace, QUICKEST_PACE) * SLOWING)
-            saving = int(min(PASS_COST * (1 - credit / MOST_CREDIT) ** 2, QUICKEST_PACE * now))
-            shortest = max(min(SHORTEST_INTERVAL, 3 * now), saving)
-            due = now + int(min(max(pace * min(now, 2 * (now - newest)), shortest), LONGEST_INTERVAL))
-            earliest = now + (
-                shortest if wanders else max(min(SHORTEST_INTERVAL, shortest), saving // URGENCY)
+            age = min(now, 2 * (now - newest))
+            pace = min(SLOWEST_PACE, QUICKEST_PACE + max(age - YOUNG_AGE, 0) / SLOWING_SAMPLES)
+            cost = PASS_COST * (1 - credit / MOST_CREDIT) ** 2 * (URGENCY if wanders else 1)
+            saving, least = (
+                int(min(cost, QUICKEST_PACE * now)),
+                SHORTEST_INTERVAL if now > 1 else FIRST_INTERVAL,
             )
+            due = now + int(min(max(pace * age, least, saving), LONGEST_INTERVAL))
+            earliest = now + max(least, saving if wanders else saving // URGENCY)
         novel_rate = min(HIGHEST_NOVEL_RATE, self.n_novel / (now - self.passed_at + NOVEL_RATE_SAMPLES))
         return Schedule(
             due=due,
             earliest=earliest,
             passed_at=now,
-            pace=pace,
             credit=credit,
             n_novel=0,
             novel_rate=novel_rate,

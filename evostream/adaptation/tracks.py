@@ -65,7 +65,8 @@ class Tracks(NamedTuple):
         tracks = self.followed_by(blank).select(succession.parents)
         tracks.last_seen[succession.parents == NONE] = now
         # A merge or split moves a cluster's centre, and accounts for whatever disturbed it.
-        is_changed = np.isin(succession.ids, [id for event in succession.events for id in event.after])
+        changed = {id for event in succession.events for id in event.after}
+        is_changed = np.array([id in changed for id in succession.ids.tolist()])
         tracks.motion[is_changed & (tracks.motion == DISTURBED)] = AT_REST
         return tracks._replace(
             id=succession.ids, proven=(tracks.proven + gained) * (tracks.id == succession.ids)

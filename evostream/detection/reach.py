@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from evostream.binding import bits, from_bits
@@ -15,23 +13,29 @@ NEAR_MASS = 0.1
 # Halvings of the search for the radius that holds NEAR_MASS. The mean distance is at its maximum at
 # that radius, so an error in it hardly shows.
 RADIUS_STEPS = 10
+_FARTHEST_KEY = int(np.finfo(float).max.view(np.int64))
 
 
 @subroutine
 def reach_over_components(distance: np.ndarray, mass: np.ndarray, share: float) -> float:
     """The mean distance to the nearest `share` of the mass of the components."""
-    wanted, total, radius = share, 0.0, -1.0
-    while wanted > 0:
-        nearest, found = math.inf, 0.0
+    # The bits of positive doubles keep their order, and extremes of those vectorise. Each halving of the
+    # range also draws it in to the nearest distances, so that a few leave only the radius.
+    keys, low, high = distance.view(np.int64), _FARTHEST_KEY, 0
+    for k in range(len(mass)):
+        low, high = min(low, keys[k]), max(high, keys[k])
+    while low < high:
+        middle, within, below, above = low + (high - low) // 2, 0.0, 0, _FARTHEST_KEY
         for k in range(len(mass)):
-            if radius < distance[k] <= nearest and mass[k] > 0:
-                found = mass[k] + (found if distance[k] == nearest else 0.0)
-                nearest = distance[k]
-        if found == 0:
-            break
-        total += min(found, wanted) * nearest
-        wanted, radius = wanted - found, nearest
-    return total / share
+            is_near = keys[k] <= middle
+            within += mass[k] * is_near
+            below, above = max(below, keys[k] * is_near), min(above, _FARTHEST_KEY if is_near else keys[k])
+        low, high = (above, high) if within < share else (low, below)
+    total, wanted = 0.0, share
+    for k in range(len(mass)):
+        held = mass[k] * (keys[k] < high)
+        total, wanted = total + held * distance[k], wanted - held
+    return (total + wanted * np.int64(high).view(np.float64)) / share
 
 
 @subroutine

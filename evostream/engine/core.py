@@ -115,9 +115,7 @@ def bare(core: Mapping[str, Any], settings: Settings) -> State:
     state = state.replace(
         survey=state.survey.spanning(cells), vocabulary=vocabulary_of(state.vocabulary.code, cells)
     )
-    schedule = state.schedule.replace(passed_at=now).after_pass(
-        now, now / 2, True, False, settings.merge_every
-    )
+    schedule = state.schedule.replace(passed_at=now).after_pass(now, now / 2, False, settings.merge_every)
     return state.replace(schedule=schedule, record=state.record.replace(due=now + 1))
 
 

@@ -10,7 +10,7 @@ from evostream.adaptation import dormancy, following
 from evostream.adaptation.schedule import hasten, note_sample
 from evostream.adaptation.tracks import DISTURBED, MOVING
 from evostream.adaptation.wandering import WANDERING_EXCESS, Path, add_to_path
-from evostream.compiling import subroutine
+from evostream.compiling import inlined, subroutine
 from evostream.detection.whole import add_to_moments
 from evostream.engine.state import State
 from evostream.packing import NONE
@@ -56,7 +56,7 @@ def any_moving(state: State) -> bool:
     return found
 
 
-@subroutine
+@inlined
 def learn(state: State, given: float, time: float, opens: bool, is_sorted: bool) -> None:
     """With `is_sorted` the components have measured the sample, and say whose it is. Else its cell does."""
     clock, summary, density, cells = state.clock, state.summary, state.density, state.summary.cells
@@ -109,7 +109,7 @@ def _is_previous(path: Path, point: np.ndarray) -> bool:
     return is_same
 
 
-@subroutine
+@inlined
 def _adapt(state: State, cluster: int, is_novel: bool, is_repeat: bool) -> None:
     tracks, now, is_news = state.tracks, state.clock.n_samples, False
     if cluster != NONE and tracks.motion[cluster] == MOVING:
@@ -128,7 +128,7 @@ def _adapt(state: State, cluster: int, is_novel: bool, is_repeat: bool) -> None:
         hasten(state.schedule)
 
 
-@subroutine
+@inlined
 def _growth(state: State, stamp: float, given: float) -> float:
     """The factor on the weight of a sample with that stamp. A late one counts as if it had decayed."""
     clock = state.clock

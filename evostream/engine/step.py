@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numba
 import numpy as np
 
-from evostream.compiling import subroutine
+from evostream.binding import doubles_at
+from evostream.compiling import inlined, subroutine
 from evostream.detection import record, scoring
 from evostream.detection.record import INDEPENDENT, MIXTURE, N_RECORDS, SINGLE, STRICT
 from evostream.detection.whole import measure_whole
@@ -34,7 +34,7 @@ def step(state: State, start: Any, length: int, jobs: int, weight: float, time: 
 
     The row is `length` doubles from the address `start`.
     """
-    values = numba.carray(start, length, np.float64)
+    values = doubles_at(start, length)
     summary, density, asked = state.summary, state.density, jobs // DENSITY_UNIT
     if not (_is_at_hand(state, values) or _take(state, values)):
         return REFUSED
@@ -94,7 +94,7 @@ def _is_at_hand(state: State, values: np.ndarray) -> bool:
     return is_same
 
 
-@subroutine
+@inlined
 def _take(state: State, values: np.ndarray) -> bool:
     """Make it the sample at hand and find its coordinates, if it is acceptable."""
     row, point, n_columns, is_excessive = state.row, state.summary.point, len(state.rarities), False
@@ -126,7 +126,7 @@ def _off_subspace(state: State) -> int:
     return len(state.scaled) - len(state.subspace.basis)
 
 
-@subroutine
+@inlined
 def _judge(state: State, density: int, needs_density: bool) -> tuple[float, float]:
     """The remoteness and the log density, over the features that the sample and the model both have.
 
@@ -153,14 +153,14 @@ def _judge(state: State, density: int, needs_density: bool) -> tuple[float, floa
     return remoteness, log_density
 
 
-@subroutine
+@inlined
 def _is_amid(state: State, remoteness: float) -> bool:
     """Whether one Gaussian for the whole stream explains the sample. That matters only for a remote one."""
     gate = state.summary.gates.opening + _off_subspace(state)
     return remoteness > 2 * gate and _by_whole(state, True)[0] < gate
 
 
-@subroutine
+@inlined
 def _by_whole(state: State, is_correlated: bool) -> tuple[float, float]:
     clock, x, sharpness = state.clock, state.row[len(state.rarities) :], state.summary.metric.sharpness
     stand_in = state.subspace.sharpness if len(state.scaled) else sharpness[len(sharpness) - len(x) :]

@@ -8,7 +8,7 @@ import numpy as np
 
 from evostream.adaptation import dormancy, identity, movement
 from evostream.adaptation.identity import Event
-from evostream.adaptation.tracks import AT_REST, MOVING, Tracks
+from evostream.adaptation.tracks import AT_REST, Tracks
 from evostream.adaptation.wandering import WANDERING_EXCESS
 from evostream.detection.trust import weigh
 from evostream.detection.whole import Whole
@@ -114,9 +114,8 @@ def after_pass(
                 settings,
             )
     events = events + found.events
-    has_changed = bool(events) or (found.tracks.motion == MOVING).sum() > (tracks.motion == MOVING).sum()
     newest = found.clusters.arrival[~found.tracks.is_dormant].max()
-    schedule = state.schedule.after_pass(now, newest, has_changed, wanders, settings.merge_every)
+    schedule = state.schedule.after_pass(now, newest, wanders, settings.merge_every)
     return installed(
         state, found, settings, schedule=schedule, subspace=subspace, record=state.record.settle(now)
     ), events

@@ -44,7 +44,7 @@ class CpuGaussians(Gaussians):
         else:
             work = cpu_kernels.matrix_workspace(c, d)
             cpu_kernels.fill_overlap_matrix(
-                self.counts, self.means, self.covariances, self.log_dets, work, matrix
+                self.counts, self.means, self.covariances, self.log_dets, np.arange(c), work, matrix
             )
         return matrix
 

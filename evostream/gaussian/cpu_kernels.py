@@ -16,7 +16,7 @@ import math
 
 import numpy as np
 
-from evostream.compiling import kernel
+from evostream.compiling import kernel, subroutine
 from evostream.gaussian.checks import ASYMMETRY_ALLOWED
 from evostream.gaussian.factoring import factor, workspace
 from evostream.gaussian.lanes import (
@@ -39,7 +39,7 @@ LN2 = math.log(2)
 FACTORS_PER_PRODUCT = 1000
 
 
-@kernel
+@subroutine
 def _blend_by_entries(
     means: np.ndarray,
     covariances: np.ndarray,
@@ -65,7 +65,7 @@ def _blend_by_entries(
             work[np.uintp((d * (d + 1) // 2 + row) * WIDTH + lane)] = means[p, row] - means[q, row]
 
 
-@kernel
+@subroutine
 def _blend_by_vectors(
     means: np.ndarray,
     covariances: np.ndarray,
@@ -211,12 +211,13 @@ def fill_overlap_matrix(
     means: np.ndarray,
     covariances: np.ndarray,
     log_dets: np.ndarray,
+    everyone: np.ndarray,
     work: np.ndarray,
     matrix: np.ndarray,
 ) -> None:
     """D_O of all pairs. A block of Q is laid across the lanes once, and then meets every P up to it.
 
-    `work` comes from `matrix_workspace`.
+    `everyone` counts from 0 to c, and `work` comes from `matrix_workspace`.
     """
     c, d = means.shape
     gap = d * (d + 1) // 2
@@ -225,7 +226,6 @@ def fill_overlap_matrix(
     block = length + 3 * (d + 1)
     centres, ratios = block + length, block + length + d
     offsets, triangles = ratios + c, (ratios + 2 * c) * WIDTH
-    everyone = np.arange(c)
     for slot in range((c + WIDTH - 1) // WIDTH):
         start = slot * WIDTH
         for lane in range(WIDTH):

@@ -63,10 +63,3 @@ def transformed(matrix: np.ndarray, covariances: np.ndarray) -> np.ndarray:
     d = len(matrix)
     half = (covariances.reshape(-1, d) @ matrix.T).reshape(covariances.shape)
     return matrix @ half
-
-
-def whiteners(covariances: np.ndarray) -> np.ndarray:
-    """The lower triangular W with W C Wᵀ = I."""
-    if is_diagonal(covariances):
-        return 1 / np.sqrt(covariances)
-    return np.tril(np.linalg.inv(np.linalg.cholesky(covariances)))

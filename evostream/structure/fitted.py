@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from evostream.gaussian import matrices
+from evostream.gaussian import inverting, matrices
 from evostream.gaussian.pooling import pool
 from evostream.structure.density import Density
 from evostream.summary.metric import Cloud, Metric
@@ -36,7 +36,7 @@ class Components(NamedTuple):
         return Components(*map(np.concatenate, zip(self, others, strict=True)))
 
     def density(self, metric: Metric) -> Density:
-        whiteners = matrices.whiteners(self.covariance)
+        whiteners = inverting.whiteners(self.covariance)
         log_dets = (
             np.log(matrices.diagonal(whiteners)).sum(axis=1)
             + np.log(matrices.diagonal(metric.whitener)).sum()

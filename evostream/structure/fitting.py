@@ -13,37 +13,59 @@ from evostream.compiling import kernel
 
 # A cell's share in a component counts as none below e to this power.
 NEGLIGIBLE_LOG_SHARE = -12.0
+# The typical covariance leans on a sphere by this many samples for each feature.
+SPHERE_PER_FEATURE = 2.0
+# A component with this many times the usual variance is wide. In the typical one it counts as no wider.
+WIDEST_TYPICAL = 4.0
+# This share of its trace keeps a covariance invertible however thin it is.
+RIDGE = 1e-12
 
 
 @kernel
-def invert(
-    covariances: np.ndarray, precisions: np.ndarray, log_dets: np.ndarray, pivot_row: np.ndarray
+def shrink(
+    weights: np.ndarray,
+    scatters: np.ndarray,
+    floor: np.ndarray,
+    d: int,
+    n_varying: int,
+    prior: float,
+    covariances: np.ndarray,
+    traces: np.ndarray,
+    typical: np.ndarray,
 ) -> None:
-    """Gauss-Jordan elimination, which positive definite matrices need no pivoting for."""
-    d = len(pivot_row)
-    for part in range(len(covariances)):
-        matrix, log_det, product = precisions[part], 0.0, 1.0
-        for entry in range(len(matrix)):
-            matrix[entry] = covariances[part, entry]
+    """Fill `covariances`: drawn toward the typical one by `prior` samples, and above the floor.
+
+    `traces` (k,) and `typical` (entries,) are zeroed scratch.
+    """
+    k, entries = scatters.shape
+    stride, total, log_width = 1 if entries == d else d + 1, 0.0, 0.0
+    for part in range(k):
         for j in range(d):
-            pivot = matrix[j if len(matrix) == d else j * d + j]
-            product *= pivot
-            if not 1e-50 < product < 1e50:
-                log_det, product = log_det + math.log(product), 1.0
-            if len(matrix) == d:
-                matrix[j] = 1 / pivot
-                continue
-            matrix[j * d + j] = 1.0
-            for column in range(d):
-                pivot_row[column] = matrix[np.uintp(j * d + column)] * (1 / pivot)
-            for row in range(d):
-                along = matrix[row * d + j]
-                matrix[row * d + j] = 0.0
-                for column in range(d):
-                    matrix[np.uintp(row * d + column)] -= along * pivot_row[column]
-            for column in range(d):
-                matrix[np.uintp(j * d + column)] = pivot_row[column]
-        log_dets[part] = log_det + math.log(product)
+            traces[part] += scatters[part, j * stride]
+        # Each mean has used up a sample, for which one of a typical cell stands in.
+        log_width += weights[part] * math.log((traces[part] + d) / (weights[part] + 1))
+        total += weights[part]
+    widest, sphere = WIDEST_TYPICAL * math.exp(log_width / total), SPHERE_PER_FEATURE * n_varying
+    roundness = sphere / (sphere + max(total - k, 0.0))
+    on_diagonal, size = 1 + min(k, total), 0.0
+    for part in range(k):
+        counted = min(1.0, widest * (weights[part] + 1) / (traces[part] + d))
+        on_diagonal += counted * roundness * traces[part] / d
+        for entry in range(entries):
+            typical[entry] += counted * (1 - roundness) * scatters[part, entry]
+    for j in range(d):
+        typical[j * stride] += on_diagonal
+        size += typical[j * stride] / (total + 1)
+    for part in range(k):
+        # A wide one borrows only the shape, or a background would fall into many pieces.
+        own, share = traces[part] / size / weights[part], 1 / (weights[part] + prior)
+        borrowed = (own if own > WIDEST_TYPICAL else 1.0) * prior / (total + 1)
+        for entry in range(entries):
+            covariances[part, entry] = floor[entry] + share * (
+                scatters[part, entry] + borrowed * typical[entry]
+            )
+        for j in range(d):
+            covariances[part, j * stride] += share * RIDGE * traces[part]
 
 
 @kernel

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from evostream.gaussian import matrices
+from evostream.gaussian.inverting import inverted
 from evostream.gaussian.pooling import pool
 from evostream.structure import fitting
 from evostream.summary import neighbours
@@ -16,12 +17,6 @@ from evostream.summary.metric import Cloud
 # A covariance leans on the typical one by this many samples for each entry off its diagonal. So in the plane
 # each has its own shape, and in many dimensions only the heavy ones do. Diagonal ones lean by that many.
 PRIOR_PER_ENTRY, DIAGONAL_PRIOR = 0.5, 4.0
-# The typical one leans on a sphere by this many samples for each feature.
-SPHERE_PER_FEATURE = 2.0
-# A component with this many times the usual variance is wide. In the typical one it counts as no wider.
-WIDEST_TYPICAL = 4.0
-# This share of its trace keeps a covariance invertible however thin it is.
-RIDGE = 1e-12
 
 
 @dataclass(frozen=True)
@@ -106,17 +101,9 @@ def refitted(cloud: Cloud, mixture: Mixture, fewest: int) -> Mixture:
     return _pooled(cloud, names[best], names[owners], shares / shares.sum(axis=1, keepdims=True))
 
 
-def inverted(covariances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The inverse of each covariance, and the log of its determinant."""
-    precisions, log_dets = np.empty(covariances.shape), np.empty(len(covariances))
-    fitting.invert(
-        matrices.flat(covariances), matrices.flat(precisions), log_dets, np.empty(covariances.shape[2])
-    )
-    return precisions, log_dets
-
-
 def _pooled(cloud: Cloud, groups: np.ndarray, owners: np.ndarray, shares: np.ndarray) -> Mixture:
-    return _mixture(cloud, *pool(*cloud[:3], owners, groups.max() + 1, shares), groups, owners, shares)
+    moments = pool(cloud.weights, cloud.places, cloud.scatters, owners, groups.max() + 1, shares)
+    return _mixture(cloud, *moments, groups, owners, shares)
 
 
 def _mixture(
@@ -134,24 +121,8 @@ def _mixture(
 
 def _covariances(cloud: Cloud, weights: np.ndarray, scatters: np.ndarray) -> np.ndarray:
     """Drawn toward the typical one, and above the floor."""
-    (k, rows, d), total, prior = scatters.shape, weights.sum(), prior_samples(cloud)
-    flat, on_diagonal = matrices.flat(scatters), slice(None, None, 1 if rows == 1 else d + 1)
-    traces = flat[:, on_diagonal].sum(axis=1)
-    # Each mean has used up a sample, for which one of a typical cell stands in.
-    widths = (traces + d) / (weights + 1)
-    counted = np.minimum(1.0, WIDEST_TYPICAL * np.exp(weights @ np.log(widths) / total) / widths)
-    stand_ins = 1 + min(k, total)
-    sphere = SPHERE_PER_FEATURE * cloud.n_varying
-    roundness = sphere / (sphere + max(total - k, 0.0))
-    scale = prior / (total + 1)
-    typical = (counted * (scale * (1 - roundness))) @ flat
-    typical[on_diagonal] += scale * (stand_ins + roundness * (counted @ traces) / d)
-    # A wide one borrows only the shape, or a background would fall into many pieces.
-    size = typical[on_diagonal].sum() / prior
-    sizes = traces / size / weights
-    covariances = np.outer(np.where(sizes > WIDEST_TYPICAL, sizes, 1.0), typical)
-    covariances += flat
-    covariances[:, on_diagonal] += RIDGE * traces[:, None]
-    covariances *= (1 / (weights + prior))[:, None]
-    covariances += cloud.floor.ravel()
-    return covariances.reshape(scatters.shape)
+    covariances, flat, floor = np.empty(scatters.shape), matrices.flat(scatters), cloud.floor.ravel()
+    sizes = scatters.shape[2], cloud.n_varying, prior_samples(cloud)
+    scratch = np.zeros(len(flat)), np.zeros(len(floor))
+    fitting.shrink(weights, flat, floor, *sizes, matrices.flat(covariances), *scratch)
+    return covariances

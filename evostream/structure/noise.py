@@ -7,8 +7,9 @@ import math
 import numpy as np
 
 from evostream.gaussian import matrices
+from evostream.gaussian.inverting import inverted
 from evostream.gaussian.pooling import pool
-from evostream.structure.mixture import Mixture, inverted
+from evostream.structure.mixture import Mixture
 
 # The background's level is this many nats below that of most of the stream. A component stands out from it
 # by half as many.

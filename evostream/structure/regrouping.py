@@ -78,11 +78,16 @@ def _with_outskirts(cloud: Cloud, mixture: Mixture, cluster_of: np.ndarray) -> n
     labels = cluster_of[mixture.groups]
     strays, clustered = np.flatnonzero(labels == NONE), np.flatnonzero(cluster_of != NONE)
     if len(strays):
-        precisions, spreads = mixture.precisions[clustered], matrices.flat(cloud.scatters[strays])
-        distances = matrices.flat(precisions) @ spreads.T / cloud.weights[strays]
-        for row, mean, precision in zip(distances, mixture.means[clustered], precisions, strict=True):
-            gaps = cloud.places[strays] - mean
-            row += (matrices.apply(precision, gaps) * gaps).sum(axis=1)
+        precisions, means, places = (
+            mixture.precisions[clustered],
+            mixture.means[clustered],
+            cloud.places[strays],
+        )
+        seconds = cloud.scatters[strays] / cloud.weights[strays, None, None]
+        seconds += matrices.outer(places, places, len(cloud.floor))
+        pulls = matrices.apply_each(precisions, means)
+        distances = matrices.flat(precisions) @ matrices.flat(seconds).T - 2 * pulls @ places.T
+        distances += (pulls * means).sum(axis=1)[:, None]
         best = (mixture.log_peaks()[clustered, None] - distances / 2).argmax(axis=0)
         is_near = distances[best, np.arange(len(strays))] < gates_for(cloud.places.shape[1]).stray
         labels[strays] = np.where(is_near, cluster_of[clustered[best]], NONE)

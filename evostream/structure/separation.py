@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from evostream.compiling import kernel
 from evostream.gaussian import matrices
+from evostream.gaussian.inverting import inverted
 from evostream.structure.components import MergeRule
-from evostream.structure.mixture import Mixture, inverted
+from evostream.structure.mixture import Mixture
 from evostream.summary import neighbours
 from evostream.summary.metric import Cloud
 
@@ -45,7 +47,7 @@ class Boundaries(NamedTuple):
 
 
 def measure_boundaries(cloud: Cloud, mixture: Mixture, rule: MergeRule) -> Boundaries:
-    near, membership = neighbours.nearest(cloud.places), mixture.membership()
+    near, membership = cloud.near, mixture.membership()
     are_neighbours = np.zeros((mixture.size, mixture.size), bool)
     are_neighbours[mixture.groups[:, None], mixture.groups[near[:, :-1]]] = True
     edges = rule.edges(mixture, np.array(np.triu(are_neighbours | are_neighbours.T, 1).nonzero()))
@@ -77,18 +79,15 @@ def _contacts(cloud: Cloud, mixture: Mixture, membership: np.ndarray, near: np.n
 
 def _valleys(cloud: Cloud, mixture: Mixture, membership: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     """For each pair, the evidence of a valley on the line that separates them best, which is Fisher's."""
-    rows, d, (first, second) = len(cloud.floor), cloud.n_varying, pairs
+    d, (first, second) = cloud.n_varying, pairs
     own, shift = mixture.covariances[pairs], mixture.means[second] - mixture.means[first]
     precisions, log_dets = inverted((own[0] + own[1]) / 2)
     direction = matrices.apply_each(precisions, shift)
     distance = np.maximum((direction * shift).sum(axis=1), 1e-12)
     direction /= distance[:, None]  # now the means are one apart
-    squares = matrices.flat(matrices.outer(direction, direction, rows))
-
-    positions = direction @ cloud.places.T - (direction * mixture.means[first]).sum(axis=1)[:, None]
-    variances = squares @ matrices.flat(cloud.scatters).T / np.maximum(cloud.weights - 1, cloud.weights / 2)
-    widths = np.sqrt(3 * np.maximum(variances + (squares @ cloud.floor.ravel())[:, None], 1e-12))
-    counted = _counted_errors((membership.T * cloud.weights)[pairs].sum(axis=0), positions, widths)
+    counted = _counted_errors(
+        cloud, (membership.T * cloud.weights)[pairs].sum(axis=0), mixture.means[first], direction
+    )
 
     deviations = np.sqrt(np.abs((matrices.apply_each(own, direction) * direction).sum(axis=2)))
     gaps = 1 / (deviations.sum(axis=0) + 1e-12)
@@ -107,13 +106,18 @@ def _valleys(cloud: Cloud, mixture: Mixture, membership: np.ndarray, pairs: np.n
     return depth + CROSSING_ERRORS * crossing - IN_LINE_ERRORS * in_line
 
 
-def _counted_errors(weights: np.ndarray, positions: np.ndarray, widths: np.ndarray) -> np.ndarray:
+def _counted_errors(
+    cloud: Cloud, weights: np.ndarray, starts: np.ndarray, directions: np.ndarray
+) -> np.ndarray:
     """The most standard errors by which a count on each line falls short of that on its lower bank.
 
     The counts are of the cells: the mixture's own density dips between the pieces of a uniform band.
     """
     counts = np.zeros((len(weights), len(WINDOWS), len(STATIONS)))
-    count_along(weights, positions, widths, STATIONS, WINDOWS, counts)
+    positions = directions @ cloud.places.T - (directions * starts).sum(axis=1)[:, None]
+    floors = (matrices.apply(cloud.floor, directions) * directions).sum(axis=1)
+    freedoms = np.maximum(cloud.weights - 1, cloud.weights / 2)
+    count_along(weights, positions, directions, floors, cloud.scatters, freedoms, counts)
     scale = (WINDOWS / WINDOWS[0])[:, None]
     expected = neighbours.filled(counts[:, :1]) * scale
     # Anscombe's transform gives a Poisson count a variance of one.
@@ -125,23 +129,30 @@ def _counted_errors(weights: np.ndarray, positions: np.ndarray, widths: np.ndarr
 def count_along(
     weights: np.ndarray,
     positions: np.ndarray,
-    widths: np.ndarray,
-    stations: np.ndarray,
-    windows: np.ndarray,
+    directions: np.ndarray,
+    floors: np.ndarray,
+    scatters: np.ndarray,
+    freedoms: np.ndarray,
     counts: np.ndarray,
 ) -> None:
     """Add to `counts` (lines, windows, stations) the weight within each window's distance of each station.
 
-    The first three are (lines, cells). A cell is taken to be uniform, to its width on each side.
+    The first two are (lines, cells). A cell is taken to be uniform along a line, with its own variance there.
     """
+    rows, d = scatters.shape[1:]
     for line in range(len(weights)):
         for cell in range(weights.shape[1]):
             if weights[line, cell] == 0:
                 continue
-            width = widths[line, cell]
+            scatter = 0.0
+            for row in range(rows):
+                for j in range(d):
+                    factor = directions[line, j if rows == 1 else row]
+                    scatter += scatters[cell, row, j] * directions[line, j] * factor
+            width = math.sqrt(3 * max(scatter / freedoms[cell] + floors[line], 1e-12))
             density = weights[line, cell] / (2 * width)
-            for window in range(len(windows)):
-                for station in range(len(stations)):
-                    away = stations[station] - positions[line, cell]
-                    covered = min(width, away + windows[window]) - max(-width, away - windows[window])
+            for window in range(len(WINDOWS)):
+                for station in range(len(STATIONS)):
+                    away = STATIONS[station] - positions[line, cell]
+                    covered = min(width, away + WINDOWS[window]) - max(-width, away - WINDOWS[window])
                     counts[line, window, station] += density * max(covered, 0.0)

@@ -21,8 +21,8 @@ def cheapest_groups(cells: Cells, metric: Metric, wanted: int) -> np.ndarray:
     pairs = neighbours.pairs_of(neighbours.nearest(places))
     leaders, usual = np.arange(cells.size), WIDE_CELL * places.shape[1]
     spreads, costs = metric.spreads(cells.scatter), np.empty(pairs.shape[1])
-    merges, own = cells.size - wanted, np.empty(cells.size)
-    choose_merges(cells.weight.copy(), places, spreads, pairs, usual, merges, leaders, costs, own)
+    merges, scratch = cells.size - wanted, np.empty((2, cells.size))
+    choose_merges(cells.weight.copy(), places, spreads, pairs, usual, merges, leaders, costs, scratch)
     return neighbours.compact(leaders)
 
 

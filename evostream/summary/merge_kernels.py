@@ -62,30 +62,40 @@ def choose_merges(
     merges: int,
     leaders: np.ndarray,
     costs: np.ndarray,
-    own: np.ndarray,
+    scratch: np.ndarray,
 ) -> None:
     """Merge the cheapest of `pairs` (2, m), `merges` times, and point each cell's leader at its group.
 
     `spreads` are the traces of the whitened scatters. A cell costs weight × ln(usual + spread / weight):
     Ward's criterion for cells of the usual spread, but gentler on wide ones, so that scattered outliers
     share a few wide cells and leave the rest to the data. All arguments are overwritten, and `costs`
-    (m,) and `own` (cells,) are scratch.
+    (m,) and `scratch` (2, cells) are scratch.
     """
+    own, listed = scratch[0], scratch[1]  # the latter: the last merge that a pair with each was priced after
     merged = other = -1
     for cell in range(len(weights)):
-        own[cell] = weights[cell] * math.log(usual + spreads[cell] / weights[cell])
+        own[cell], listed[cell] = weights[cell] * math.log(usual + spreads[cell] / weights[cell]), -1
+    n_pairs = len(costs)
     for _ in range(merges):
-        cheapest, least = -1, math.inf
-        for pair in range(len(costs)):
+        cheapest, least, pair = -1, math.inf, 0
+        while pair < n_pairs:
             p, q = pairs[0, pair], pairs[1, pair]
             if (merged < 0) | (p == merged) | (q == merged) | (p == other) | (q == other):
                 p, q = leaders[p], leaders[q]
-                pairs[0, pair], pairs[1, pair] = p, q
+                partner = q if p == merged else p
+                if p == q or listed[partner] == other >= 0:
+                    # It lies inside one group, or is there twice. The last takes its place.
+                    n_pairs -= 1
+                    pairs[0, pair], pairs[1, pair] = pairs[0, n_pairs], pairs[1, n_pairs]
+                    costs[pair] = costs[n_pairs]
+                    continue
+                pairs[0, pair], pairs[1, pair], listed[partner] = p, q, other
                 total = weights[p] + weights[q]
                 joint = usual + (spreads[p] + spreads[q] + _between(weights, places, p, q)) / total
-                costs[pair] = total * math.log(joint) - own[p] - own[q] if p != q else math.inf
+                costs[pair] = total * math.log(joint) - own[p] - own[q]
             if costs[pair] < least:
                 cheapest, least = pair, costs[pair]
+            pair += 1
         if cheapest < 0:
             break
         merged, other = pairs[0, cheapest], pairs[1, cheapest]

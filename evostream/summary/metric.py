@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from evostream.gaussian import matrices
+from evostream.gaussian import inverting, matrices
 from evostream.packing import Axes
 from evostream.summary import neighbours
 from evostream.summary.categories import SKETCH_FLOOR, sketch_width
@@ -101,12 +103,13 @@ def fit_metric(cells: Cells, scales: Scales, earlier: Metric | None) -> Metric:
     shrinkage = SHRINKAGE + (1 - SHRINKAGE) * min(1.0, 2 * rows / evidence.sum())
     sphere = np.where(scales.varies, shrinkage * (size if size > 0 else 1.0), 1.0)
     shape = (1 - shrinkage) * shape + matrices.from_diagonal(sphere, rows)
-    whitener = matrices.whiteners(shape) / scales.scale
+    whitener = inverting.whiteners(shape[None])[0] / scales.scale
     sharpness = 1 / (np.sqrt(matrices.diagonal(shape)) * scales.scale)
     return Metric(scales.centre, whitener, sharpness, int(np.count_nonzero(scales.varies)))
 
 
-class Cloud(NamedTuple):
+@dataclass(frozen=True)
+class Cloud:
     """Cells in the metric's coordinates, as a pass sees them."""
 
     weights: np.ndarray
@@ -115,11 +118,16 @@ class Cloud(NamedTuple):
     floor: np.ndarray  # (rows, d), to add to every covariance
     n_varying: int  # the coordinates that are not constant, or 1 if all are
 
+    @cached_property
+    def near(self) -> np.ndarray:
+        """Each cell, and then its neighbours."""
+        return neighbours.nearest(self.places)
+
     def select(self, which: np.ndarray) -> Cloud:
         if which.all():
             return self
-        return self._replace(
-            weights=self.weights[which], places=self.places[which], scatters=self.scatters[which]
+        return replace(
+            self, weights=self.weights[which], places=self.places[which], scatters=self.scatters[which]
         )
 
 

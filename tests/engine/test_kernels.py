@@ -12,6 +12,7 @@ from scipy.stats import multivariate_normal
 
 from evostream.adaptation.tracks import MOVING
 from evostream.detection import reach, scoring
+from evostream.gaussian import inverting, matrices
 from evostream.gaussian.pooling import pool
 from evostream.structure import fitting, separation
 from evostream.summary import merge_kernels, neighbours
@@ -153,7 +154,7 @@ def test_the_cheapest_cells_are_merged(seed, wanted):
     spreads, pairs, leaders = scatters.trace(0, 1, 2), np.stack(np.triu_indices(12, 1)), np.arange(12)
     expected = naive.cheapest_merges(weights, places, spreads, 3.0, wanted)
     merge_kernels.choose_merges(
-        weights, places, spreads, pairs, 3.0, 12 - wanted, leaders, np.empty(66), np.empty(12)
+        weights, places, spreads, pairs, 3.0, 12 - wanted, leaders, np.empty(66), np.empty((2, 12))
     )
     assert sorted(np.flatnonzero(leaders == leader).tolist() for leader in set(leaders)) == expected
 
@@ -170,20 +171,43 @@ def test_the_reach_of_cells(seed, c):
 
 
 @quickly
+@given(SEEDS, st.integers(1, 200), st.sampled_from([0.01, 0.1]))
+def test_the_reach_of_components_is_exact(seed, k, share):
+    rng = np.random.default_rng(seed)
+    distances, mass = rng.choice(np.append(rng.lognormal(0, 20, k), 0.0), k), rng.dirichlet(np.full(k, 0.3))
+    expected = naive.mean_of_nearest(distances, mass, share)
+    assert reach.reach_over_components.py_func(distances, mass, share) == pytest.approx(expected)
+
+
+@quickly
+@given(SEEDS, st.integers(1, 20), WIDTHS, FORMS)
+def test_inverses_determinants_and_whiteners(seed, k, d, form):
+    rng = np.random.default_rng(seed)
+    units = 10.0 ** rng.uniform(-30, 30, (k, d))
+    plain, squares = random_cells(rng, k, d, form)[2], units[:, None] * units[..., None]
+    stored = flat(plain * squares, form).reshape(k, -1, d)
+    precisions, log_dets = inverting.inverted(stored)
+    found = matrices.flat(precisions) * flat(squares, form)
+    np.testing.assert_allclose(found, flat(np.linalg.inv(plain), form), atol=1e-9)
+    np.testing.assert_allclose(
+        log_dets, np.linalg.slogdet(plain)[1] + 2 * np.log(units).sum(axis=1), atol=1e-9
+    )
+    found = matrices.flat(inverting.whiteners(stored) * units[:, None])
+    np.testing.assert_allclose(found, flat(np.linalg.inv(np.linalg.cholesky(plain)), form), atol=1e-9)
+
+
+@quickly
 @given(SEEDS, WIDTHS, FORMS)
 def test_a_step_of_em(seed, d, form):
     rng, c, k = np.random.default_rng(seed), 20, 3
     weights, places, scatters = random_cells(rng, c, d, form)
     priors, means, covariances = random_cells(rng, k, d, form)
-    precisions, log_dets, gap = np.empty_like(flat(covariances, form)), np.empty(k), np.empty(d)
-    fitting.invert(flat(covariances, form), precisions, log_dets, gap)
-    np.testing.assert_allclose(precisions, flat(np.linalg.inv(covariances), form), atol=1e-9)
-    np.testing.assert_allclose(log_dets, np.linalg.slogdet(covariances)[1], atol=1e-9)
+    precisions, log_dets = flat(np.linalg.inv(covariances), form), np.linalg.slogdet(covariances)[1]
 
     cells = weights, places, flat(scatters, form)
     shares, best, everyone = np.empty((c, k)), np.empty(c, np.int64), np.tile(np.arange(k), (c, 1))
     parts = np.log(priors) - log_dets / 2, means, precisions
-    fitting.assign(*cells, np.zeros(c, np.int64), everyone, *parts, shares, best, gap)
+    fitting.assign(*cells, np.zeros(c, np.int64), everyone, *parts, shares, best, np.empty(d))
     spreads = np.linalg.solve(covariances, scatters[:, None]).trace(0, 2, 3) / weights[:, None]
     at_means = [multivariate_normal.logpdf(places, *part) for part in zip(means, covariances, strict=True)]
     fits = np.log(priors) + np.transpose(at_means) - spreads / 2 + d * np.log(2 * np.pi) / 2
@@ -199,13 +223,15 @@ def test_a_step_of_em(seed, d, form):
             np.testing.assert_allclose(found[part].ravel(), expected, atol=1e-9)
 
 
-def test_weight_is_counted_along_a_line():
+@pytest.mark.parametrize("form", ["full", "diagonal"])
+def test_weight_is_counted_along_a_line(form):
     rng = np.random.default_rng(0)
+    freedoms, _, scatters = random_cells(rng, 30, 3, form)
     weights = rng.uniform(1, 9, (1, 30)) * rng.integers(2, size=30)
-    positions, widths = rng.uniform(-0.5, 1.5, (1, 30)), rng.uniform(0.01, 0.3, (1, 30))
-    stations, windows, found = np.linspace(0, 1, 5), np.array([0.2, 0.05]), np.zeros((1, 2, 5))
-    separation.count_along(weights, positions, widths, stations, windows, found)
-    points = positions.T + widths.T * np.linspace(-1, 1, 4001)
-    within = np.abs(points - stations[:, None, None]) < windows[:, None, None, None]
-    expected = within.mean(axis=3) @ weights[0]
-    np.testing.assert_allclose(found[0], expected, atol=0.02)
+    positions, line = rng.uniform(-0.5, 1.5, (1, 30)), rng.normal(0, 0.05, 3)
+    found, stored = np.zeros((1, 2, len(separation.STATIONS))), flat(scatters, form).reshape(30, -1, 3)
+    separation.count_along(weights, positions, line[None], np.array([1e-3]), stored, freedoms, found)
+    widths = np.sqrt(3 * (line @ scatters @ line / freedoms + 1e-3))
+    points = positions.T + widths[:, None] * np.linspace(-1, 1, 4001)
+    within = np.abs(points - separation.STATIONS[:, None, None]) < separation.WINDOWS[:, None, None, None]
+    np.testing.assert_allclose(found[0], within.mean(axis=3) @ weights[0], atol=0.02)

@@ -225,8 +225,8 @@ def test_n_clusters_with_tiny_weights_ends(monkeypatch):
 
 
 def test_a_lower_threshold_gives_more_clusters():
-    counts = [len(clusterer_on(X[:400], threshold=bound).clusters) for bound in (None, 0.5, -math.inf)]
-    assert 3 == counts[0] < counts[1] <= counts[2]
+    counts = [len(clusterer_on(X[:400], threshold=bound).clusters) for bound in (None, 1.0, -math.inf)]
+    assert 3 == counts[0] < counts[1] < counts[2]
 
 
 @pytest.mark.parametrize(

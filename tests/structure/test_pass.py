@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evostream.structure import components, joining, mixture
+from evostream.gaussian.merge_pass import Edges
+from evostream.structure import appraisal, fitting, joining, mixture
 from evostream.structure.components import MergeRule, find_components, simplified
 from evostream.structure.hierarchy import build_hierarchy
 from evostream.structure.separation import Boundaries
@@ -119,11 +120,32 @@ def test_slices_of_one_gaussian_become_one_and_two_gaussians_do_not():
 
 
 @quickly
-@given(SEEDS)
-def test_a_round_takes_only_the_first_two_edges_of_each_gaussian(seed):
-    edges = np.random.default_rng(seed).permutation(list(itertools.combinations(range(7), 2)))[:12]
-    expected = [all((edges[:at] == end).sum() < 2 for end in edge) for at, edge in enumerate(edges)]
-    assert components._are_among_first_two(*edges.T).tolist() == expected
+@given(SEEDS, st.integers(1, 3))
+def test_a_round_takes_the_best_two_edges_of_each_gaussian_that_save_more_than_they_lose(seed, d):
+    rng, cloud = np.random.default_rng(seed), blobs_and_strays(seed, d)
+    pieces = mixture.refitted(cloud, mixture.pool_groups(cloud, np.arange(len(cloud.weights)) % 12), 1)
+    found = mixture.merged(cloud, pieces, np.arange(pieces.size) % 7)
+    pairs = rng.permutation(list(itertools.combinations(range(found.size), 2)))
+    (p, q), n = found.weights[pairs.T], len(pairs)
+    edges = Edges(*pairs.T.copy(), np.zeros(n), rng.uniform(0, 3, n) * (p + q), rng.uniform(0, 4, n))
+
+    prior, total = mixture.prior_samples(cloud), p + q
+    free = total * np.log(1 + (p + 1) * (q + 1) / (total + 2) * edges.distance / total)
+    held = (total + prior) * np.log(1 + p * q / total * edges.distance / (total + prior))
+    cost = appraisal.LOCATION_COST * (d + 1) * np.log(d * total + 2)
+    cost += appraisal.COVARIANCE_COST * d * (d + 1) / 2 * p / (p + prior) * q / (q + prior)
+    losses = (edges.loss - free + held) / 2 - cost
+    labels = -p * np.log(p / total) - q * np.log(q / total)
+    doubts = np.log(2) * cloud.weights @ (4 * found.membership()[:, pairs].prod(axis=2)) ** (1 / np.log(4))
+    is_worth = losses < labels * (1 + appraisal.GRAIN / np.log(2)) - np.minimum(doubts, labels)
+    worth = sorted(np.flatnonzero(is_worth), key=losses.__getitem__)
+    expected = [
+        e for at, e in enumerate(worth) if all((pairs[worth[:at]] == end).sum() < 2 for end in pairs[e])
+    ]
+
+    taken, own_losses = appraisal.worth_merging(cloud, found, edges)
+    assert taken.tolist() == expected
+    np.testing.assert_allclose(own_losses, losses[expected])
 
 
 @quickly
@@ -132,15 +154,15 @@ def test_covariances_lean_on_the_typical_one(seed, d):
     cloud = blobs_and_strays(seed, d)
     found, identity = mixture.pool_groups(cloud, np.arange(len(cloud.weights)) % 5), np.eye(d)
     weights, traces, total = found.weights, found.scatters.trace(0, 1, 2), found.weights.sum()
-    widths, sphere = (traces + d) / (weights + 1), mixture.SPHERE_PER_FEATURE * d
-    widest = mixture.WIDEST_TYPICAL * np.exp(np.average(np.log(widths), weights=weights))
+    widths, sphere = (traces + d) / (weights + 1), fitting.SPHERE_PER_FEATURE * d
+    widest = fitting.WIDEST_TYPICAL * np.exp(np.average(np.log(widths), weights=weights))
     pooled, roundness = (
         np.tensordot(np.minimum(1, widest / widths), found.scatters, 1),
         sphere / (sphere + total - 5),
     )
     typical = ((1 - roundness) * pooled + (roundness * pooled.trace() / d + 6) * identity) / (total + 1)
     sizes = (traces / weights / typical.trace())[:, None, None]
-    sizes[sizes <= mixture.WIDEST_TYPICAL] = 1
+    sizes[sizes <= fitting.WIDEST_TYPICAL] = 1
     prior = mixture.prior_samples(cloud)
     expected = (found.scatters + prior * sizes * typical) / (weights + prior)[:, None, None] + cloud.floor
     np.testing.assert_allclose(found.covariances, expected, rtol=1e-6)
