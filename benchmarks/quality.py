@@ -30,7 +30,7 @@ from streams import as_dicts, in_unit_box, labelled_sets, mixture, standardised
 
 from evostream import EvolvingGaussianClusterer, MultivariateGaussianAnomaly
 from evostream.detection import trust
-from evostream.structure import joining, regrouping, separation
+from evostream.structure import hierarchy, joining, regrouping, separation
 from evostream.summary import metric, scales
 
 DETECTION = "anomaly", "novelty"
@@ -174,7 +174,7 @@ def print_parts(suites, folder, seeds):
     of_the_pass = {
         "no merge pass: each cell is a component": (as_is, {"threshold": -np.inf}),
         "the paper's threshold, 1.5": (as_is, {"threshold": 1.5}),
-        "no joining of components": (swap(joining, "SURE", -np.inf), {}),
+        "no joining of components": (swap(hierarchy, "LATEST_END", -np.inf), {}),
         "no gaps, only counts": (swap(separation, "GAP_ERRORS", 0.0), {}),
         "no crossing": (swap(separation, "CROSSING_ERRORS", 0.0), {}),
         "no allowance for pieces in line": (swap(separation, "IN_LINE_ERRORS", 0.0), {}),

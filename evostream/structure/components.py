@@ -24,6 +24,8 @@ THOROUGH_EACH, THOROUGH_SPARE = 3, 24
 # Once there are this few Gaussians for each cell, a round begins with a step of EM. Two that overlap gain
 # nothing on one until they share their cells.
 COARSE = 0.2
+# The last round is followed by this many more, as the boundaries between clusters are read from the result.
+SETTLING_STEPS = 2
 
 
 class MergeRule(NamedTuple):
@@ -65,7 +67,9 @@ def find_components(
             mixture = refitted(cloud, mixture, fewest)
         cliques = _cliques_worth_merging(cloud, mixture, rule, mixture.size - fewest)
         if cliques is None:
-            return mixture if is_coarse else refitted(cloud, mixture, fewest)
+            for _ in range(SETTLING_STEPS + (not is_coarse)):
+                mixture = refitted(cloud, mixture, fewest)
+            return mixture
         mixture = merged(cloud, mixture, cliques)
     return mixture
 

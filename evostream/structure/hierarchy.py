@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +14,11 @@ from evostream.structure.separation import Boundaries, measure_boundaries
 from evostream.summary import neighbours
 from evostream.summary.metric import Cloud
 
-# A group that nothing joins lasts until `joining.SURE`. The more of the stream it holds, the less there is
-# for it to stand apart from, and the whole stream lasts only until this height.
-WHOLE_LASTS = 6.7
+# No group lasts beyond this height, so that two clusters which are surely two never count as one.
+LATEST_END = 6.7
+# But a shape of many parts has gaps by chance, so each nat of their number adds this many errors. That fades
+# with the dimensions, and with the group's share of the stream, as there is less for it to stand apart from.
+ERRORS_FOR_PARTS = 4.0
 # Another number of clusters is supported if it lasts for this many standard errors.
 SUPPORTED = 2.0
 
@@ -51,8 +54,8 @@ def build_hierarchy(cloud: Cloud, mixture: Mixture, rule: MergeRule) -> Hierarch
     boundaries, weights = measure_boundaries(cloud, mixture, rule), mixture.weights[kept]
     if len(kept) < mixture.size:
         boundaries = Boundaries(*(matrix[np.ix_(kept, kept)] for matrix in boundaries))
-    joins, heights = joining.join_groups(boundaries, weights, mixture.levels()[kept], mixture.plane)
-    heights, is_within = _most_lasting(joins, heights, weights / weights.sum())
+    joins, heights, touches = joining.join_groups(boundaries, weights, mixture.levels()[kept], mixture.plane)
+    heights, is_within = _most_lasting(joins, heights, touches, weights / weights.sum(), mixture.plane)
 
     leaders = _leaders(len(kept), joins[is_within])
     is_stray = noise.are_strays(np.bincount(leaders, weights))[leaders]
@@ -67,22 +70,23 @@ def build_hierarchy(cloud: Cloud, mixture: Mixture, rule: MergeRule) -> Hierarch
 
 
 def _most_lasting(
-    joins: np.ndarray, heights: np.ndarray, shares: np.ndarray
+    joins: np.ndarray, heights: np.ndarray, touches: np.ndarray, shares: np.ndarray, plane: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The heights, made to rise along each branch, and whether each join lies within a cluster.
 
     A group lasts from the join that makes it to the one that absorbs it. As in HDBSCAN, the clusters are
-    the groups that have the greatest sum of weight times lifetime.
+    the groups that have the greatest sum of weight times lifetime. Groups that do not touch are never one.
     """
     k, share = len(shares), shares.tolist()
     births, worth = [0.0] * k, [0.0] * k  # of each group, and of the best clusters inside it
+    is_whole, allowance = [True] * k, ERRORS_FOR_PARTS * math.sqrt(plane)
     made_by: list[list[int]] = [[] for _ in range(k)]
     risen, is_within = np.empty(k - 1), np.zeros(k - 1, bool)
 
     def end(group: int, height: float) -> None:
-        latest = joining.SURE + share[group] * (WHOLE_LASTS - joining.SURE)
+        latest = LATEST_END + allowance * math.log(len(made_by[group]) + 1) * (1 - share[group])
         own = share[group] * (min(height, latest) - births[group])
-        if own >= worth[group] and births[group] < latest:
+        if own >= worth[group] and births[group] < latest and is_whole[group]:
             worth[group], is_within[made_by[group]] = own, True
 
     for step, ((p, q), height) in enumerate(zip(joins.tolist(), heights.tolist(), strict=True)):
@@ -90,6 +94,7 @@ def _most_lasting(
         end(p, height)
         end(q, height)
         share[p], worth[p], births[p] = share[p] + share[q], worth[p] + worth[q], height
+        is_whole[p] &= is_whole[q] and touches[step] > 0
         made_by[p] += [*made_by[q], step]
     end(0, np.inf)
     return risen, is_within

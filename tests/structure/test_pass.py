@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from evostream.gaussian.merge_pass import Edges
 from evostream.structure import appraisal, fitting, joining, mixture
 from evostream.structure.components import MergeRule, find_components, simplified
-from evostream.structure.hierarchy import build_hierarchy
+from evostream.structure.hierarchy import _most_lasting, build_hierarchy
 from evostream.structure.separation import Boundaries
 from evostream.summary.metric import Cloud
 
@@ -52,27 +52,37 @@ def test_each_join_is_of_the_least_separated_groups(seed, k, plane):
         touch, contact, empty = (
             touches[between].sum(),
             contacts[between].sum(),
-            max(joining.SURE, min(masses) ** 0.5),
+            max(joining.EMPTY_VALLEY, min(masses) ** 0.5),
         )
         apart = joining.ISOLATION_ERRORS * math.log(min(masses) / contact)
         apart += joining.MIXING_ERRORS * (1 - plane) * math.log(math.prod(masses) / weights.sum() / contact)
         if not touch:
-            return max(apart + empty, joining.SURE)
+            return max(apart + empty, joining.EMPTY_VALLEY)
         level = min(np.average(levels[group], weights=weights[group]) for group in (a, b))
         bridge = np.clip(level - banks[between].sum() / touch, 0, joining.DEEPEST_BRIDGE)
         valley = fading * valleys[between].sum() / touch + joining.BRIDGE_ERRORS * bridge
         return apart + min(valley, empty) - fading * math.log(len(a + b) - 1)
 
-    joins, heights = joining.join_groups(
+    joins, heights, touched = joining.join_groups(
         Boundaries(touches, valleys, banks, contacts), weights, levels, plane
     )
     groups = {part: [part] for part in range(k)}
-    for (p, q), height in zip(joins, heights, strict=True):
+    for (p, q), height, touch in zip(joins, heights, touched, strict=True):
+        assert touch == pytest.approx(touches[np.ix_(groups[p], groups[q])].sum())
         assert height == pytest.approx(separation(groups[p], groups[q]))
         assert height == pytest.approx(
             min(separation(*two) for two in itertools.combinations(groups.values(), 2))
         )
         groups[p] += groups.pop(q)
+
+
+@pytest.mark.parametrize(
+    ("height", "touch", "is_one"), [(2.0, 1.0, True), (2.0, 0.0, False), (7.0, 1.0, False)]
+)
+def test_two_close_groups_stay_two_if_apart_however_far_a_third_is(height, touch, is_one):
+    joins, shares = np.array([[0, 1], [0, 2]]), np.array([0.4, 0.4, 0.2])
+    _, is_within = _most_lasting(joins, np.array([height, 1e3]), np.array([touch, 0.0]), shares, 1.0)
+    assert is_within.tolist() == [is_one, False]
 
 
 @quickly
