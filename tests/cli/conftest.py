@@ -3,8 +3,9 @@ import subprocess
 import sys
 
 import pytest
+import typer
 
-from evostream.cli import main
+from evostream.cli import app, main
 from tests.cli.support import Outcome, Process
 
 
@@ -13,9 +14,15 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(scope="session")
+def parser():
+    return typer.main.get_command(app)
+
+
 @pytest.fixture
-def evostream(capfd):
-    """Runs a command in this process."""
+def evostream(capfd, monkeypatch, parser):
+    """Runs a command in this process, without building its parser each time."""
+    monkeypatch.setattr(typer.main, "get_command", lambda app: parser)
 
     def run(*arguments, status=0):
         capfd.readouterr()

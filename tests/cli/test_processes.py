@@ -86,18 +86,10 @@ def test_after_a_kill_in_the_middle_of_a_save_the_run_goes_on_exactly(evostream,
     process.send(HEADER + "".join(lines(values[:5])))
     wait_for(Path("m.evo").exists)
 
-    def feed():
-        with suppress(BrokenPipeError):
-            for line in lines(values[5:]):
-                process.send(line)
-                time.sleep(0.005)
-
-    feeder = threading.Thread(target=feed)
-    feeder.start()
     # A stopped process leaves on the disk just what a killed one would, so one run gives many moments.
     counts, is_saving = [], False
     while not (is_saving and len(set(counts)) >= 20):
-        assert feeder.is_alive()
+        process.send("".join(lines(values[5 + len(counts)][None])))
         process.send_signal(signal.SIGCONT)
         time.sleep(0.001 * (1 + len(counts) % 7))
         process.send_signal(signal.SIGSTOP)
@@ -106,7 +98,6 @@ def test_after_a_kill_in_the_middle_of_a_save_the_run_goes_on_exactly(evostream,
         assert counts[-1] <= Path("first.csv").read_text().count("\n") - 1
         is_saving = any(Path().glob(".m.evo.*.tmp"))
     process.kill()
-    feeder.join()
     assert process.wait() == -signal.SIGKILL
 
     held = int(facts(evostream("inspect", "m.evo").out)["samples"].replace(",", ""))

@@ -20,6 +20,7 @@ from hypothesis import strategies as st
 from evostream import PerKey, load
 from evostream.cli import bookmarks
 from evostream.cli.bookmarks import Stamps
+from evostream.estimators import model_file
 from evostream.files.options import TableOptions
 from evostream.files.reading import read_table
 from evostream.files.samples import SampleReader
@@ -119,6 +120,7 @@ def moments_of(run):
 )
 def test_seeded_kills(evostream, monkeypatch, line):
     monkeypatch.setattr(os, "fsync", lambda file: None)  # which only a power cut needs
+    monkeypatch.setattr(model_file, "_require_sound", lambda *_: None)  # `learned` loads each file anyway
     rows = awkward_rows()
     Path("in.csv").write_text(HEADER + "".join(rows))
     for folder in ("days", "tables", *["out"] * line.endswith("/")):

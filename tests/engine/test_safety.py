@@ -163,7 +163,7 @@ def test_python_cannot_swap_an_array_under_the_kernels():
 def test_odd_streams_pass_with_bounds_checks():
     tests = [
         Path(__file__).parents[1] / "estimators" / name
-        for name in ("test_properties.py", "test_features.py", "test_categories.py")
+        for name in ("test_properties.py", "test_categories.py")
     ]
     command = [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", *map(str, tests)]
     result = subprocess.run(

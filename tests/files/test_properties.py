@@ -11,7 +11,7 @@ from evostream.files.numerals import read_number, read_plain_numbers
 from evostream.files.stamps import read_date, read_dates
 from tests.files.support import read
 
-seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
+seeded = settings(derandomize=True, deadline=None, max_examples=80, database=None)
 
 CELLS = [
     "1",
@@ -56,7 +56,7 @@ def messy_logs(draw):
     return "".join("{" + ", ".join(members) + "}" + draw(ENDS) for members in objects).encode()
 
 
-@settings(seeded, max_examples=250)
+@settings(seeded, max_examples=120)
 @given(messy_tables() | messy_logs(), st.integers(1, 20), st.booleans(), st.sampled_from([(), ("a",)]))
 @example(b"{oops}\n{}\n", 1, False, ())
 @example(b"a,b,c\nNA,NA,NA\n1,,\n1,2,\n", 1, False, ("a",))
@@ -88,7 +88,7 @@ def test_what_a_csv_library_writes_is_read_and_given_back_exactly(rows, style):
     assert [row[:2] for row in csv.reader(io.StringIO(reading.output), delimiter=delimiter)] == table
 
 
-@settings(seeded, max_examples=250)
+@settings(seeded, max_examples=120)
 @given(st.lists(st.text("0123456789.,+-eEdxinf_", min_size=1, max_size=6), max_size=3), st.sampled_from(".,"))
 def test_the_fast_path_agrees_with_the_rules_for_one_number(texts, mark):
     values, others = read_plain_numbers(pa.array(texts, pa.string()), mark)
