@@ -24,6 +24,9 @@ STEADY_MEMORY = 200.0
 # It is at rest again when its track has held for this many samples, and gone less than that many
 # deviations in them.
 SETTLED_SAMPLES, SETTLED_DRIFT = 2000.0, 0.5
+# A resting cluster within this many deviations of a moving one remembers no further back than that does. Else
+# it would come to outweigh it, and take its samples.
+TOUCHING = 5.0
 # Noise is kept for at most this many times as long as the oldest cluster, or it would come to outweigh
 # clusters that forget. In a stationary stream it is never more than twice as old.
 NOISE_AGE = 3.0
@@ -36,7 +39,7 @@ EMPTY_WEIGHT = 1e-100
 
 
 def forget(cells: Cells, tracks: Tracks, now: int) -> Cells:
-    """Shorten the memory of the clusters that move."""
+    """Shorten the memory of the clusters that move, and of those that they touch."""
     moving = np.flatnonzero(tracks.motion == MOVING)
     if not len(moving):
         return cells
@@ -48,9 +51,19 @@ def forget(cells: Cells, tracks: Tracks, now: int) -> Cells:
     remembered = np.maximum(MOVING_SAMPLES, tracks.memory.min(axis=1))
     kept = np.ones(tracks.size + 1)
     kept[moving] = np.minimum(1.0, remembered[moving] * squares[moving] / weights[moving] / weights[moving])
-    ages *= kept / weights
-    kept[-1] = min(1.0, NOISE_AGE * ages[:-1][~tracks.is_dormant].max() / ages[-1])
+    ages /= weights
+    resting = np.flatnonzero((tracks.motion != MOVING) & ~tracks.is_dormant)
+    for mover in moving.tolist() if len(resting) else ():
+        touched = resting[_are_touching(tracks, resting, mover)]
+        kept[touched] = np.minimum(kept[touched], kept[mover] * ages[mover] / ages[touched])
+    kept[-1] = min(1.0, NOISE_AGE * (ages * kept)[:-1][~tracks.is_dormant].max() / ages[-1])
     return cells.shortened(kept[owner], now) if kept[owner].min() < 1 else cells
+
+
+def _are_touching(tracks: Tracks, others: np.ndarray, cluster: int) -> np.ndarray:
+    sharpness = np.minimum(tracks.sharpness[others], tracks.sharpness[cluster])
+    gaps = (tracks.centre[others] - tracks.centre[cluster]) * sharpness
+    return np.hypot.reduce(gaps, axis=1, initial=0.0) < TOUCHING
 
 
 def within_range(cells: Cells, tracks: Tracks, survey: Survey) -> Cells:

@@ -18,6 +18,7 @@ from evostream.files.config import Config
 from evostream.files.errors import UsageError
 from evostream.files.samples import Samples
 from evostream.files.writing import Added
+from evostream.rounding import LARGEST_PLAIN, SMALLEST_PLAIN
 from evostream.runlog.findings import main_reasons
 from evostream.runlog.keys import key_text
 
@@ -179,7 +180,11 @@ def _reason(incident: Any, feature: Hashable) -> str:
     # Enough digits to tell the band's ends apart, however far from zero it is.
     size = max(abs(low), abs(high))
     digits = 3 + (max(0, int(math.log10(size / (high - low)))) if high > low else 3)
-    low, high, shown = (
-        np.format_float_positional(x, digits, fractional=False, trim="-") for x in (low, high, seen)
-    )
+    low, high, shown = (_to_digits(x, digits) for x in (low, high, seen))
     return f"{feature} is {'missing' if math.isnan(seen) else shown}, expected {low} to {high}"
+
+
+def _to_digits(value: float, digits: int) -> str:
+    if SMALLEST_PLAIN <= abs(value) < LARGEST_PLAIN:
+        return np.format_float_positional(value, digits, fractional=False, trim="-")
+    return f"{value:.{digits}g}"

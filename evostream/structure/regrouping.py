@@ -16,6 +16,9 @@ from evostream.summary.cells import Cells
 from evostream.summary.metric import Cloud
 from evostream.summary.summary import gates_for
 
+# Followed clusters stay apart down to this many errors. Two that have become one blob often show less.
+LEAST_VALLEY = 1.0
+
 
 class Structure(NamedTuple):
     """What a pass finds. Clusters are numbered from 0, and NONE is noise."""
@@ -33,8 +36,9 @@ def find_structure(
 
     `n_followed` clusters are known from their past, and stay apart while they cross if any valley is left.
     """
-    mixture = find_components(cloud, rule, _incumbent(cells, cloud), n_clusters or 1, is_thorough)
-    mixture = simplified(cloud, mixture, rule, cells.cluster, n_clusters or 1)
+    fewest = n_clusters or n_followed or 1
+    mixture = find_components(cloud, rule, _incumbent(cells, cloud), fewest, is_thorough)
+    mixture = simplified(cloud, mixture, rule, cells.cluster, fewest)
     hierarchy = build_hierarchy(cloud, mixture, rule)
     cluster_of = hierarchy.cut(n_clusters or _count(hierarchy, n_followed))
     cell_clusters = _with_outskirts(cloud, mixture, cluster_of)
@@ -54,7 +58,7 @@ def structure_within(cloud: Cloud, cells: Cells, rule: MergeRule) -> Structure:
 
 def _count(hierarchy: Hierarchy, n_followed: int) -> int:
     count = int(hierarchy.levels[0])
-    while count < min(n_followed, len(hierarchy.heights) + 1) and hierarchy.heights[-count] >= 1:
+    while count < min(n_followed, len(hierarchy.heights) + 1) and hierarchy.heights[-count] >= LEAST_VALLEY:
         count += 1
     return count
 

@@ -62,6 +62,11 @@ def test_a_fault_opens_and_closes_for_programs_and_for_people(evostream, expecte
     assert facts(err)["incidents"] == str(len(found) // 2)
 
 
+def test_a_wild_value_is_told_with_an_exponent(evostream):
+    Path("in.csv").write_text(HEADER + "".join(LINES[:1000]) + "300000,3.4e38,7\n")
+    assert "cpu is 3.4e+38, expected " in evostream(*WATCH).out
+
+
 def test_the_output_has_each_rows_answers_and_bands(evostream, expected):
     evostream(*WATCH, "-o", "out.csv")
     rows = records(Path("out.csv").read_text())

@@ -45,6 +45,27 @@ def test_moving_clusters_keep_their_ids_and_are_followed(speed):
     assert answers.anomaly.mean() < 0.005
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_cluster_that_circles_a_resting_one_keeps_its_samples(seed):
+    rng, n = np.random.default_rng(seed), 24_000
+    circles, angles = rng.random(n) < 0.4, np.arange(n) / 4000
+    orbit = 6 * np.column_stack([np.cos(angles), np.sin(angles)])
+    rows = np.where(circles[:, None], rng.normal(orbit), rng.normal(0, 2.5, (n, 2)))
+    labels = MultivariateGaussianAnomaly().process_many(rows).cluster[-8000:]
+    is_found = labels == np.bincount(labels[circles[-8000:]]).argmax()
+    assert (is_found == circles[-8000:]).mean() > 0.93
+
+
+@pytest.mark.parametrize("d", [2, 8])
+def test_followed_clusters_that_come_to_one_place_become_one(d):
+    rng, half_gaps = np.random.default_rng(0), np.append(np.linspace(6, 0, 6000), np.zeros(6000))
+    rows = rng.normal(np.outer(rng.choice([-1, 1], len(half_gaps)) * half_gaps, np.eye(d)[0]))
+    model = clusterer_on(rows[:4000])
+    assert len(model.clusters) == 2
+    model.learn_many(rows[4000:])
+    assert len(model.clusters) == 1
+
+
 def test_a_birth_and_a_removal():
     model = clusterer_on(around([[0, 0], [20, 0]], 3000))
     staying, leaving = model.predict_many([[0, 0], [20, 0]]).tolist()
