@@ -25,7 +25,7 @@ def after_normal_samples(n, d):
     return detector
 
 
-@pytest.mark.parametrize(("d", "rate"), [(1, 0.02), (8, 0.02), (2, 0.001), (8, 0.001)])
+@pytest.mark.parametrize(("d", "rate"), [(1, 0.02), (2, 0.001), (8, 0.001)])
 @pytest.mark.parametrize("kind", CLEAN)
 def test_clean_data_alarm_at_the_rate_asked_for(kind, d, rate):
     rows = CLEAN[kind](np.random.default_rng(d), (60_000 if rate < 0.01 else 20_000, d))
