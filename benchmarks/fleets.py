@@ -12,6 +12,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 import argparse
 import copy
 import gc
+import importlib
 import multiprocessing
 import tempfile
 import time
@@ -34,7 +35,7 @@ YOUNG_ROWS, OLD_ROWS = 4, 5000
 LONE_MODELS = 100
 CHANGED_KEYS = 10
 # The workers' job.
-SHARED_KEYS, SHARED_ROWS, BATCH_ROWS = 16, 10_000, 20_000
+SHARED_KEYS, SHARED_ROWS, BATCH_ROWS = 48, 10_000, 20_000
 
 
 def rows(n, n_keys=1):
@@ -109,6 +110,8 @@ def scores(X, keys, fleet):
 
 
 def warm_up():
+    """Imports and the loading of kernels are paid once for each process, whatever the job's size."""
+    importlib.import_module("evostream.dask")
     MultivariateGaussianAnomaly().process_many(rows(1000)[0])
 
 
