@@ -20,6 +20,9 @@ COVARIANCE_COST = 0.8
 # A component must also gain this many nats for each sample. Less is the grain of the cells, which no
 # length of stream wears away.
 GRAIN = 0.005
+# Until EM lets them share cells, two tiles of a flat density fit up to this much better than their union.
+# Parameters cost more than that while cells hold under that many samples. Later, nothing would merge again.
+TILING_GRAIN, LIGHT_CELL = 0.1, 100.0
 
 
 def cost_of_another(cloud: Cloud, weights: np.ndarray) -> np.ndarray:
@@ -35,10 +38,16 @@ def worth_merging(cloud: Cloud, mixture: Mixture, edges: Edges) -> tuple[np.ndar
     k, losses = mixture.size, np.empty(len(edges.first))
     doubts, best = np.zeros((k, k)), np.empty((k, 2), np.int64)
     _add_doubts(cloud.weights, mixture.owners, mixture.shares, doubts, np.empty(mixture.owners.shape[1]))
-    _appraise(mixture.weights, doubts, *edges[:2], edges.loss, edges.distance, *_sizes(cloud), losses, best)
+    pairs = *edges[:2], edges.loss, edges.distance
+    _appraise(mixture.weights, doubts, *pairs, *_sizes(cloud), _grain(cloud, mixture), losses, best)
     taken = (np.bincount(best.ravel() + 1)[1:] == 2).nonzero()[0]
     taken = taken[losses[taken].argsort(kind="stable")]
     return taken, losses[taken]
+
+
+def _grain(cloud: Cloud, mixture: Mixture) -> float:
+    is_tiled = mixture.owners.shape[1] == 1
+    return GRAIN + is_tiled * TILING_GRAIN * max(0.0, 1 - LIGHT_CELL / float(cloud.weights.mean()))
 
 
 def _sizes(cloud: Cloud) -> tuple[float, float, float]:
@@ -86,6 +95,7 @@ def _appraise(
     d: float,
     entries: float,
     prior: float,
+    grain: float,
     losses: np.ndarray,
     best: np.ndarray,
 ) -> None:
@@ -102,7 +112,7 @@ def _appraise(
         loss = losses[edge] = (free_losses[edge] - free + held) / 2 - _cost(p, q, d, entries, prior)
         # A merge saves the entropy of the samples' labels, but for the part that was in doubt anyway.
         labels = p * math.log(total / p) + q * math.log(total / q)
-        if loss < labels * (1 + GRAIN / math.log(2)) - min(doubts[ends], labels):
+        if loss < labels * (1 + grain / math.log(2)) - min(doubts[ends], labels):
             for node in ends:
                 if best[node, 0] < 0 or loss < losses[best[node, 0]]:
                     best[node, 0], best[node, 1] = edge, best[node, 0]

@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 
 from evostream import MultivariateGaussianAnomaly
 from evostream.detection.alarms import WARM_UP
-from tests.estimators.support import clusterer_on, knowledge
+from tests.estimators.support import clusterer_on, knowledge, state_of
 
 CLEAN = {
     "gaussian": lambda rng, shape: rng.normal(size=shape),
@@ -32,6 +32,14 @@ def test_clean_data_alarm_at_the_rate_asked_for(kind, d, rate):
     alarms = MultivariateGaussianAnomaly(false_alarm_rate=rate).process_many(rows).anomaly
     assert not alarms[:WARM_UP].any()
     assert rate / 2 < alarms[WARM_UP:].mean() < rate * 2
+
+
+@pytest.mark.parametrize("d", [2, 3])
+def test_a_long_flat_stream_keeps_few_components_and_its_alarm_rate(d):
+    detector = MultivariateGaussianAnomaly(false_alarm_rate=0.001)
+    alarms = detector.process_many(np.random.default_rng(2).random((150_000, d))).anomaly
+    assert len(state_of(detector.clusterer).trust.mass) < 50
+    assert alarms.mean() < 0.003
 
 
 @pytest.mark.parametrize("d", [1, 2, 8, 32])
