@@ -31,8 +31,8 @@ KINDS = {"detector": MultivariateGaussianAnomaly, "monitor": Monitor}
 FEATURES, CLUSTERS = 8, 4
 # A young key has had this many rows, half of them in each of two batches, and an old one that many.
 YOUNG_ROWS, OLD_ROWS = 4, 5000
-# Lone models and copies of an old one are averaged over this many.
-LONE_MODELS = 100
+# Lone models are timed over this many. Copies of an old one must outweigh the freed memory they reuse.
+LONE_MODELS, OLD_COPIES = 100, 1000
 CHANGED_KEYS = 10
 # The workers' job.
 SHARED_KEYS, SHARED_ROWS, BATCH_ROWS = 48, 10_000, 20_000
@@ -63,7 +63,7 @@ def costs_of(kind, n_keys):
     old, (X, t, _) = KINDS[kind](), rows(OLD_ROWS)
     old.process_many(X, t=t)  # which also loads the kernels
     before = resident()
-    copies = [copy.deepcopy(old) for _ in range(LONE_MODELS)]
+    copies = [copy.deepcopy(old) for _ in range(OLD_COPIES)]
     old_bytes = (resident() - before) / len(copies)
 
     (X, t, keys), fleet = rows(n_keys * YOUNG_ROWS, n_keys), PerKey(KINDS[kind](), by="host", max_keys=None)
