@@ -34,7 +34,7 @@ LEAST_AGREEMENT = 0.99
 
 
 def run_tests():
-    command = [sys.executable, "-m", "pytest", "-q", "tests/gaussian", "-k", "real_gpu"]
+    command = [sys.executable, "-m", "pytest", "-q", "tests/gaussian", "-k", "real_gpu", "-m", ""]
     if subprocess.run(command, cwd=Path(__file__).parents[1]).returncode:
         sys.exit("The GPU tests failed, so nothing was timed.")
 

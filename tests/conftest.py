@@ -17,8 +17,3 @@ settings.load_profile("seeded")
 def pytest_collection_finish():
     # What has been imported lives to the end, and the collector would go through it all again and again.
     gc.freeze()
-
-
-def pytest_collection_modifyitems(items):
-    # That test compiles every kernel anew. If it came late, one worker would wait for it with nothing to do.
-    items.sort(key=lambda item: item.name != "test_odd_streams_pass_with_bounds_checks")

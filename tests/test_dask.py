@@ -203,6 +203,7 @@ def test_a_missing_extra_says_what_to_install(monkeypatch):
         __import__("evostream.dask")
 
 
+@pytest.mark.slow
 def test_losing_a_worker_gives_the_same_model(tmp_path):
     X, partitions = rows(3000), FAN_IN + 2
     blocks, started = np.split(X, partitions), tmp_path / "started"

@@ -109,11 +109,11 @@ def moments_of(run):
     "line",
     [
         "run in.csv -o out.csv",
-        "run in.csv -o out.jsonl.gz --time at",
-        "run days -o out.csv",
+        pytest.param("run in.csv -o out.jsonl.gz --time at", marks=pytest.mark.slow),
+        pytest.param("run days -o out.csv", marks=pytest.mark.slow),
         "run days -o out/",
-        "run tables -o out/",
-        "run - -o out.csv --time at",
+        pytest.param("run tables -o out/", marks=pytest.mark.slow),
+        pytest.param("run - -o out.csv --time at", marks=pytest.mark.slow),
         "run - -o out.csv --time at --by host",
         "watch in.csv -o out.csv --time at --by host",
     ],
@@ -157,6 +157,7 @@ def test_seeded_kills(evostream, monkeypatch, line):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+@pytest.mark.slow
 def test_real_kills(evostream, start):
     write_table("in.csv", points(70_000))
     line = "run", "in.csv", "-o", "out.csv", *RESUME, "--save-every", 0.01, "-q"

@@ -25,7 +25,10 @@ def after_normal_samples(n, d):
     return detector
 
 
-@pytest.mark.parametrize(("d", "rate"), [(1, 0.02), (2, 0.001), (8, 0.001)])
+@pytest.mark.parametrize(
+    ("d", "rate"),
+    [(1, 0.02), (2, 0.001), *(pytest.param(8, rate, marks=pytest.mark.slow) for rate in (0.02, 0.001))],
+)
 @pytest.mark.parametrize("kind", CLEAN)
 def test_clean_data_alarm_at_the_rate_asked_for(kind, d, rate):
     rows = CLEAN[kind](np.random.default_rng(d), (60_000 if rate < 0.01 else 20_000, d))
@@ -34,7 +37,7 @@ def test_clean_data_alarm_at_the_rate_asked_for(kind, d, rate):
     assert rate / 2 < alarms[WARM_UP:].mean() < rate * 2
 
 
-@pytest.mark.parametrize("d", [2, 3])
+@pytest.mark.parametrize("d", [2, pytest.param(3, marks=pytest.mark.slow)])
 def test_a_long_flat_stream_keeps_few_components_and_its_alarm_rate(d):
     detector = MultivariateGaussianAnomaly(false_alarm_rate=0.001)
     alarms = detector.process_many(np.random.default_rng(2).random((150_000, d))).anomaly

@@ -160,6 +160,7 @@ def test_python_cannot_swap_an_array_under_the_kernels():
         state_of(clusterer_on(blobs(10)[0])).summary.places = np.zeros(1)
 
 
+@pytest.mark.slow
 def test_odd_streams_pass_with_bounds_checks():
     tests = [
         Path(__file__).parents[1] / "estimators" / name

@@ -55,7 +55,10 @@ def test_rivers_data_checks_which_it_skips_for_clusterers(check):
     check(EvolvingGaussianClusterer(), list(datasets.ImageSegments().take(300)))
 
 
-@pytest.mark.parametrize("density", ["mixture", "single", "independent"])
+@pytest.mark.parametrize(
+    "density",
+    ["mixture", *(pytest.param(name, marks=pytest.mark.slow) for name in ("single", "independent"))],
+)
 def test_all_of_rivers_checks_on_the_detector(density, monkeypatch):
     monkeypatch.setattr(datasets, "CreditCard", datasets.Shuttle)  # which needs no download
     checks.check_estimator(

@@ -20,7 +20,10 @@ from evostream.limits import MAX_FULL_FEATURES
 from . import emulated_cupy, naive, nvrtc
 
 
-@pytest.mark.parametrize(("c", "d"), [(5, 1), (35, 8), (10, 9), (10, 32), (3, 35), (5, 70), (2, 113)])
+@pytest.mark.parametrize(
+    ("c", "d"),
+    [(5, 1), (35, 8), (10, 9), (10, 32), (3, 35), (5, 70), pytest.param(2, 113, marks=pytest.mark.slow)],
+)
 def test_every_layout_matches_the_oracle(cupy, c, d):
     assert_gpu_matches_the_oracle(c, d)
 
@@ -234,6 +237,7 @@ def test_nvrtc_compiles_the_kernels_and_keeps_their_matrices_in_registers(source
 
 
 @needs_nvrtc
+@pytest.mark.slow
 def test_nvrtc_compiles_the_largest_layout():
     log = nvrtc.compile_for(pairs_source(layout_for(MAX_FULL_FEATURES, False)), "sm_90")
     assert "overlap_matrix" in log
