@@ -29,9 +29,9 @@ from sklearn.neighbors import NearestNeighbors
 from streams import as_dicts, in_unit_box, labelled_sets, mixture, standardised
 
 from evostream import EvolvingGaussianClusterer, MultivariateGaussianAnomaly
-from evostream.detection import trust
-from evostream.structure import hierarchy, joining, regrouping, separation
-from evostream.summary import metric, scales
+from evostream.anomaly import trust
+from evostream.cluster import hierarchy, joining, regrouping, separation
+from evostream.core import metric, scales
 
 DETECTION = "anomaly", "novelty"
 GENERATED = "wide", "needle"

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from evostream import Columns, EvolvingGaussianClusterer, MultivariateGaussianAnomaly
-from tests.estimators.support import knowledge
+from tests.models.support import knowledge
 
 dask = pytest.importorskip("dask")
 distributed = pytest.importorskip("distributed")

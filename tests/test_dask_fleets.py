@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from evostream import Columns, Monitor, PerKey, load
-from tests.estimators.support import NAMES
-from tests.estimators.test_per_key import all_known, detector, faulty_stream, stream
+from tests.models.support import NAMES
+from tests.models.test_per_key import all_known, detector, faulty_stream, stream
 
 distributed = pytest.importorskip("distributed")
 
@@ -117,7 +117,7 @@ def test_the_fleet_outlives_its_cluster(client):
 
 def test_a_killed_worker_changes_no_answer(client, tmp_path):
     def die_after_one_key():
-        from evostream.estimators import per_key_shelf
+        from evostream.models import per_key_shelf
 
         def reply(*parts):
             (tmp_path / "died").write_text(str(os.getpid()))

@@ -10,7 +10,7 @@ import pytest
 import evostream
 import evostream.dask
 from evostream import generators, plot, report
-from evostream.estimators import per_key_kinds
+from evostream.models import per_key_kinds
 
 ROOT = Path(__file__).parent.parent
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]

@@ -11,13 +11,12 @@ ROOT = Path(evostream.__file__).parent
 LAYERS = [
     {"limits", "rounding", "compiling", "packing", "binding"},
     {"gaussian"},
-    {"summary"},
-    {"structure"},
-    {"adaptation"},
-    {"detection"},
+    {"core"},
+    {"cluster"},
+    {"anomaly"},
     {"engine"},
-    {"monitoring"},
-    {"estimators"},
+    {"monitor"},
+    {"models"},
 ]
 RANKS = {name: rank for rank, names in enumerate(LAYERS) for name in names}
 
@@ -48,5 +47,5 @@ def test_there_is_no_circle_below_the_ways_in_and_out():
 
 def test_the_ways_in_and_out_use_public_names():
     for path in ROOT.rglob("*.py"):
-        if path.relative_to(ROOT).parts[0] != "estimators":
+        if path.relative_to(ROOT).parts[0] != "models":
             assert "._learner" not in path.read_text("utf-8"), path

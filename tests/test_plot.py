@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from evostream import Cluster, Columns, Event, EvolvingGaussianClusterer, MultivariateGaussianAnomaly
-from evostream.estimators.clusters import Hierarchy
+from evostream.models.clusters import Hierarchy
 
 matplotlib = pytest.importorskip("matplotlib")
 

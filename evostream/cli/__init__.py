@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from evostream.cli.commands import app
-from evostream.files.errors import InputError, UsageError
+from evostream.io.errors import InputError, UsageError
 
 BAD_INPUT = 1
 BAD_USAGE = 2

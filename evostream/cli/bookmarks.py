@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from evostream.files.samples import Samples
-from evostream.files.table import Rows
+from evostream.io.samples import Samples
+from evostream.io.table import Rows
 
 # A stamp is trusted once this many rows of its key in a row have reached it, which a few wild ones cannot do.
 WITNESSES = 4

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from evostream.files.columns import NAMED_LIKE_A_TIME
-from evostream.files.errors import listed, quoted
-from evostream.files.fields import as_option
-from evostream.files.options import TableOptions
-from evostream.files.samples import SampleReader, Samples
-from evostream.files.writing import Added
+from evostream.io.columns import NAMED_LIKE_A_TIME
+from evostream.io.errors import listed, quoted
+from evostream.io.fields import as_option
+from evostream.io.options import TableOptions
+from evostream.io.samples import SampleReader, Samples
+from evostream.io.writing import Added
 
 # A measurement hardly ever goes this many rows without once falling.
 RISING_ROWS = 100

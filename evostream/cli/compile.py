@@ -5,7 +5,7 @@ from __future__ import annotations
 import evostream
 from evostream.cli.console import tell
 from evostream.cli.stopwatch import NOT_CACHED, can_cache
-from evostream.files.errors import UsageError
+from evostream.io.errors import UsageError
 
 
 def compile_all() -> None:

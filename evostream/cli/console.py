@@ -16,7 +16,7 @@ from rich.table import Table
 from rich.text import Text
 
 import evostream
-from evostream.files.errors import listed, visible, writing_to_pipe
+from evostream.io.errors import listed, visible, writing_to_pipe
 
 # Wider than any table, so that a number is never folded or cut to fit.
 UNLIMITED_WIDTH = 100_000

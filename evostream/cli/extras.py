@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from evostream.files.errors import UsageError
+from evostream.io.errors import UsageError
 
 
 @contextmanager

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import evostream
-from evostream.files.columns import tidy_name
-from evostream.files.config import DataSection
-from evostream.files.errors import UsageError
-from evostream.files.fields import as_option
-from evostream.files.samples import Samples
+from evostream.io.columns import tidy_name
+from evostream.io.config import DataSection
+from evostream.io.errors import UsageError
+from evostream.io.fields import as_option
+from evostream.io.samples import Samples
 
 
 def is_fleet(model: object) -> bool:

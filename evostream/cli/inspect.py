@@ -13,9 +13,9 @@ from evostream.cli.console import print_facts, print_json, print_table, results,
 from evostream.cli.fleets import is_fleet, key_facts
 from evostream.cli.models import open_model
 from evostream.cli.stopwatch import watching_compiles
-from evostream.files.config import ClustererSection, DetectorSection, MonitorSection, setting_text
-from evostream.files.errors import UsageError, listed, suggestion
-from evostream.files.fields import split_names
+from evostream.io.config import ClustererSection, DetectorSection, MonitorSection, setting_text
+from evostream.io.errors import UsageError, listed, suggestion
+from evostream.io.fields import split_names
 from evostream.rounding import shares_text, spread
 from evostream.runlog.findings import Finding
 from evostream.runlog.keys import key_text, saved_lanes

@@ -20,9 +20,9 @@ from evostream.cli.row_loop import RowLoop
 from evostream.cli.scoring import Scorer
 from evostream.cli.signals import Stopped, StopSignals
 from evostream.cli.stopwatch import watching_compiles
-from evostream.files.errors import InputError, UsageError
-from evostream.files.fields import as_option
-from evostream.files.options import TableOptions
+from evostream.io.errors import InputError, UsageError
+from evostream.io.fields import as_option
+from evostream.io.options import TableOptions
 
 if TYPE_CHECKING:
     from evostream.cli.models import Model

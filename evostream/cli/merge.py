@@ -10,7 +10,7 @@ from evostream.cli.fleets import is_fleet, template_of
 from evostream.cli.models import locked, open_model, save_model
 from evostream.cli.paths import refuse_overwriting, require_writable
 from evostream.cli.stopwatch import watching_compiles
-from evostream.files.errors import InputError, UsageError
+from evostream.io.errors import InputError, UsageError
 
 
 def merge(models: list[Path], output: Path, as_json: bool) -> None:

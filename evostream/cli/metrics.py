@@ -7,8 +7,8 @@ from collections.abc import Hashable, Iterable
 
 import numpy as np
 
-from evostream.files.samples import Samples
-from evostream.files.writing import Added
+from evostream.io.samples import Samples
+from evostream.io.writing import Added
 
 # Enough for a steady index, and short enough to leave the warm-up out of a small data set.
 RECENT_SAMPLES = 1000

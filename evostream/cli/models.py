@@ -16,10 +16,10 @@ import numpy as np
 
 import evostream
 from evostream.cli.fleets import template_of
-from evostream.files.config import Config, setting_text
-from evostream.files.errors import InputError, UsageError
-from evostream.files.samples import Samples
-from evostream.files.writing import Added
+from evostream.io.config import Config, setting_text
+from evostream.io.errors import InputError, UsageError
+from evostream.io.samples import Samples
+from evostream.io.writing import Added
 
 if TYPE_CHECKING:
     from evostream import Columns, EvolvingGaussianClusterer, MultivariateGaussianAnomaly

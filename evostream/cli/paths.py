@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, NamedTuple, TextIO
 
-from evostream.files.errors import UsageError
-from evostream.files.folders import find_files, is_many
+from evostream.io.errors import UsageError
+from evostream.io.folders import find_files, is_many
 
 Place = Path | IO[bytes]
 

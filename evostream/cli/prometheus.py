@@ -16,10 +16,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from evostream.cli.watching import News
-from evostream.files.errors import UsageError
-from evostream.files.samples import Samples
-from evostream.files.stamps import STAMP
-from evostream.files.writing import Added
+from evostream.io.errors import UsageError
+from evostream.io.samples import Samples
+from evostream.io.stamps import STAMP
+from evostream.io.writing import Added
 from evostream.runlog.keys import key_text
 
 # Each label value is a series that Prometheus keeps in memory, and keys come from the data.

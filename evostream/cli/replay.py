@@ -13,10 +13,10 @@ from evostream.cli.report import Page
 from evostream.cli.scoring import Scorer, new_detector
 from evostream.cli.stopwatch import watching_compiles
 from evostream.cli.watching import Watcher, new_monitor
-from evostream.files.config import load_config
-from evostream.files.errors import InputError, UsageError
-from evostream.files.samples import SampleReader
-from evostream.files.sources import open_source
+from evostream.io.config import load_config
+from evostream.io.errors import InputError, UsageError
+from evostream.io.samples import SampleReader
+from evostream.io.sources import open_source
 
 METRIC_TITLES = {
     "ari": "ARI",

@@ -13,8 +13,8 @@ from evostream.cli.inspect import chosen_model
 from evostream.cli.models import Batch
 from evostream.cli.paths import refuse_overwriting, require_writable
 from evostream.cli.stopwatch import watching_compiles
-from evostream.files.errors import UsageError
-from evostream.files.samples import Samples
+from evostream.io.errors import UsageError
+from evostream.io.samples import Samples
 
 
 def report(model: Path, output: Path, title: str | None, key: str | None) -> None:

@@ -13,11 +13,11 @@ from pydantic import TypeAdapter, ValidationError
 
 from evostream.cli.bookmarks import Bookmark, FirstRows, SampleCount, Stamps
 from evostream.cli.paths import Place, Route, is_pipe
-from evostream.files.destination import Destination, Written
-from evostream.files.errors import InputError, UsageError
-from evostream.files.options import TableOptions
-from evostream.files.reading import open_table
-from evostream.files.writing import Writer
+from evostream.io.destination import Destination, Written
+from evostream.io.errors import InputError, UsageError
+from evostream.io.options import TableOptions
+from evostream.io.reading import open_table
+from evostream.io.writing import Writer
 
 # The record's key among a model's notes.
 NOTE = "resume"

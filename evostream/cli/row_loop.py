@@ -14,11 +14,11 @@ from evostream.cli.commentary import Commentary
 from evostream.cli.console import progress_bar, results
 from evostream.cli.paths import Place, Route, name_of
 from evostream.cli.resuming import Progress
-from evostream.files.options import TableOptions
-from evostream.files.reading import open_table, read_table, verify
-from evostream.files.samples import SampleReader, Samples
-from evostream.files.table import TableStream
-from evostream.files.writing import Writer, make_writer
+from evostream.io.options import TableOptions
+from evostream.io.reading import open_table, read_table, verify
+from evostream.io.samples import SampleReader, Samples
+from evostream.io.table import TableStream
+from evostream.io.writing import Writer, make_writer
 
 if TYPE_CHECKING:
     from evostream.cli.models import Answerer

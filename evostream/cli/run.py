@@ -27,9 +27,9 @@ from evostream.cli.paths import (
 from evostream.cli.report import Page
 from evostream.cli.scoring import Scorer, new_detector, resumed_detector
 from evostream.cli.signals import StopSignals
-from evostream.files.config import Config, load_config
-from evostream.files.errors import UsageError
-from evostream.files.fields import split_names
+from evostream.io.config import Config, load_config
+from evostream.io.errors import UsageError
+from evostream.io.fields import split_names
 
 if TYPE_CHECKING:
     from evostream.cli.models import Model

@@ -11,11 +11,11 @@ import numpy as np
 import evostream
 from evostream.cli.fleets import Keys, for_each_key, is_fleet, key_facts, template_of, with_same_keys
 from evostream.cli.models import Answerer, Batch, batch_of, blaming_config, blaming_settings, require_same
-from evostream.files.config import Config
-from evostream.files.errors import UsageError
-from evostream.files.samples import Samples
-from evostream.files.stamps import STAMP
-from evostream.files.writing import Added
+from evostream.io.config import Config
+from evostream.io.errors import UsageError
+from evostream.io.samples import Samples
+from evostream.io.stamps import STAMP
+from evostream.io.writing import Added
 from evostream.runlog.findings import main_reasons
 
 if TYPE_CHECKING:

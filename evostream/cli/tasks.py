@@ -12,9 +12,9 @@ from evostream.cli.models import blaming_settings
 from evostream.cli.paths import Route
 from evostream.cli.row_loop import RowLoop
 from evostream.cli.scoring import Scorer, detector_batch
-from evostream.files.options import TableOptions
-from evostream.files.reading import open_table
-from evostream.files.samples import SampleReader
+from evostream.io.options import TableOptions
+from evostream.io.reading import open_table
+from evostream.io.samples import SampleReader
 
 # A worker holds a file's warnings in memory until it has finished that file.
 KEPT_WARNINGS = 1000

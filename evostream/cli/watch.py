@@ -10,9 +10,9 @@ from typing import Any, cast
 from evostream.cli.console import plain, print_line, tell
 from evostream.cli.run import checked, execute, page_for
 from evostream.cli.watching import News, Watcher, as_object, as_sentence, new_monitor, resumed_monitor
-from evostream.files.errors import UsageError
-from evostream.files.samples import Samples
-from evostream.files.writing import Added
+from evostream.io.errors import UsageError
+from evostream.io.samples import Samples
+from evostream.io.writing import Added
 
 
 def watch(flags: dict[str, Any]) -> None:

@@ -14,10 +14,10 @@ import evostream
 from evostream.cli.fleets import Keys, for_each_key, is_fleet, key_facts, template_of, with_same_keys
 from evostream.cli.models import Answerer, batch_of, blaming_config, blaming_settings, require_same
 from evostream.cli.report import Page
-from evostream.files.config import Config
-from evostream.files.errors import UsageError
-from evostream.files.samples import Samples
-from evostream.files.writing import Added
+from evostream.io.config import Config
+from evostream.io.errors import UsageError
+from evostream.io.samples import Samples
+from evostream.io.writing import Added
 from evostream.rounding import LARGEST_PLAIN, SMALLEST_PLAIN
 from evostream.runlog.findings import main_reasons
 from evostream.runlog.keys import key_text

@@ -18,7 +18,7 @@ from evostream.cli.paths import Place, Route
 from evostream.cli.row_loop import Guard
 from evostream.cli.tasks import Reading, answer_file, learn_file
 from evostream.dask import merge_tree
-from evostream.files.errors import InputError, UsageError
+from evostream.io.errors import InputError, UsageError
 
 # Ctrl-C reaches every process in the terminal. The command stops its workers, with no tracebacks from them.
 IGNORE_INTERRUPTS = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"

@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 import dask
 from distributed import Client, Future, get_client
 
-from evostream.estimators.per_key import PerKey, kept_on
-from evostream.estimators.per_key_shelf import Reply, Round, Shelf, Visit
+from evostream.models.per_key import PerKey, kept_on
+from evostream.models.per_key_shelf import Reply, Round, Shelf, Visit
 
 # Past this many bytes of batches the models are fetched, which bounds the client's memory and a recovery.
 MOST_LOGGED_BYTES = 2**26

@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 from dask.delayed import Delayed, delayed
 
-from evostream.estimators.clusterer import EvolvingGaussianClusterer
-from evostream.estimators.detector import MultivariateGaussianAnomaly, clusterer_of
-from evostream.estimators.tables import Columns
+from evostream.models.clusterer import EvolvingGaussianClusterer
+from evostream.models.detector import MultivariateGaussianAnomaly, clusterer_of
+from evostream.models.tables import Columns
 
 Model = TypeVar("Model", EvolvingGaussianClusterer, MultivariateGaussianAnomaly)
 

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from evostream.core.categories import vocabulary_of
+from evostream.core.cells import Cells
+from evostream.core.metric import refit
 from evostream.engine import upkeep
 from evostream.engine.settings import DIAGONAL, FULL, SUBSPACE, Settings
 from evostream.engine.state import State, blank_state
 from evostream.packing import assemble, leaf_fields, leaves, widened
-from evostream.summary.categories import vocabulary_of
-from evostream.summary.cells import Cells
-from evostream.summary.metric import refit
 
 CORE = {
     "n_samples": "clock.n_samples",

@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evostream.adaptation.identity import Event
-from evostream.adaptation.movement import within_range
-from evostream.detection import alarms
-from evostream.detection.record import MIXTURE
+from evostream.anomaly import alarms
+from evostream.anomaly.record import MIXTURE
+from evostream.cluster.identity import Event
+from evostream.cluster.movement import within_range
+from evostream.core.cells import Cells
+from evostream.core.clock import BORNE_OUT, REFUTED, UNDECIDED
 from evostream.engine import calls, growth, upkeep
 from evostream.engine.explaining import Explanation, explained
 from evostream.engine.settings import Settings
 from evostream.engine.state import State, blank_state
 from evostream.engine.step import DENSITY_UNIT, DONE, LEARN, LOG_DENSITY, OVERDUE, PREDICT, SCORE
 from evostream.limits import REMEMBERED_EVENTS
-from evostream.summary.cells import Cells
-from evostream.summary.clock import BORNE_OUT, REFUTED, UNDECIDED
 
 _NOTHING = np.empty(0)
 

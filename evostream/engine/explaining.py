@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evostream.detection import reasons
-from evostream.detection.record import MIXTURE, SINGLE, STRICT
+from evostream.anomaly import reasons
+from evostream.anomaly.record import MIXTURE, SINGLE, STRICT
+from evostream.core.categories import sketch_width
 from evostream.engine.state import State
 from evostream.gaussian import matrices
-from evostream.summary.categories import sketch_width
 
 
 class Explanation(NamedTuple):

@@ -9,7 +9,14 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from evostream.adaptation.identity import Event
+from evostream.cluster.identity import Event
+from evostream.core.categories import commonest, sketch_width, vocabulary_of
+from evostream.core.cells import Cells
+from evostream.core.compression import compress
+from evostream.core.evidence import as_evidence
+from evostream.core.metric import Metric, refit
+from evostream.core.scales import measure_features
+from evostream.core.subspace import Subspace, principal, turned, within_vectors
 from evostream.engine.engine import Engine
 from evostream.engine.settings import DIAGONAL, SUBSPACE
 from evostream.engine.state import State, blank_state
@@ -17,13 +24,6 @@ from evostream.engine.turning import without_gaps
 from evostream.engine.upkeep import after_pass
 from evostream.gaussian import matrices
 from evostream.packing import NONE, widened
-from evostream.summary.categories import commonest, sketch_width, vocabulary_of
-from evostream.summary.cells import Cells
-from evostream.summary.compression import compress
-from evostream.summary.evidence import as_evidence
-from evostream.summary.metric import Metric, refit
-from evostream.summary.scales import measure_features
-from evostream.summary.subspace import Subspace, principal, turned, within_vectors
 
 # Finding neighbours is quadratic in the cells, so many sites are merged this many cells at a time.
 CELLS_AT_ONCE = 2048

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
+from evostream.core.metric import refit
+from evostream.core.subspace import turned
+from evostream.core.summary import gates_for
 from evostream.engine import turning, upkeep
 from evostream.engine.settings import DIAGONAL, SUBSPACE, Settings
 from evostream.engine.state import State, axes_of, blank_state
 from evostream.packing import widened
-from evostream.summary.metric import refit
-from evostream.summary.subspace import turned
-from evostream.summary.summary import gates_for
 
 
 def with_features(state: State, count: int, settings: Settings) -> State:

@@ -6,18 +6,18 @@ import math
 
 import numpy as np
 
-from evostream.adaptation import dormancy, following
-from evostream.adaptation.schedule import hasten, note_sample
-from evostream.adaptation.tracks import DISTURBED, MOVING
-from evostream.adaptation.wandering import WANDERING_EXCESS, Path, add_to_path
+from evostream.anomaly.whole import add_to_moments
+from evostream.cluster import dormancy, following
+from evostream.cluster.schedule import hasten, note_sample
+from evostream.cluster.tracks import DISTURBED, MOVING
+from evostream.cluster.wandering import WANDERING_EXCESS, Path, add_to_path
 from evostream.compiling import inlined, subroutine
-from evostream.detection.whole import add_to_moments
+from evostream.core import placing
+from evostream.core.categories import count_values
+from evostream.core.clock import UNDECIDED, believed
+from evostream.core.survey import add_to_survey
 from evostream.engine.state import State
 from evostream.packing import NONE
-from evostream.summary import placing
-from evostream.summary.categories import count_values
-from evostream.summary.clock import UNDECIDED, believed
-from evostream.summary.survey import add_to_survey
 
 # After this many half-lives without a pass, little of what the last one saw is left, so all weights are
 # rescaled and a pass is due.

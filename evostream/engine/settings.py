@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from evostream.cluster.components import MergeRule
 from evostream.limits import MAX_FEATURES, MAX_FULL_FEATURES, MAX_SCATTER_ENTRIES
-from evostream.structure.components import MergeRule
 
 FULL, DIAGONAL, SUBSPACE = "full", "diagonal", "subspace"
 # Past this many features a pass with full covariances takes seconds, and needs more samples than most

@@ -6,22 +6,22 @@ from typing import Annotated
 
 import numpy as np
 
-from evostream.adaptation.schedule import Schedule
-from evostream.adaptation.tracks import Tracks
-from evostream.adaptation.wandering import Path
-from evostream.detection.record import BINS, N_RECORDS, Record
-from evostream.detection.trust import Trust
-from evostream.detection.whole import Whole
+from evostream.anomaly.record import BINS, N_RECORDS, Record
+from evostream.anomaly.trust import Trust
+from evostream.anomaly.whole import Whole
+from evostream.cluster.density import Density
+from evostream.cluster.schedule import Schedule
+from evostream.cluster.tracks import Tracks
+from evostream.cluster.tree import Tree
+from evostream.cluster.wandering import Path
+from evostream.core.categories import SLOTS, Vocabulary, sketch_width
+from evostream.core.clock import Clock
+from evostream.core.subspace import RANK, Subspace
+from evostream.core.summary import Summary, gates_for
+from evostream.core.survey import Survey
 from evostream.engine.settings import DIAGONAL, FULL, SUBSPACE, Settings
 from evostream.gaussian.lanes import WIDTH
 from evostream.packing import NONE, SCRATCH, Axes, Packed, ScratchFloat, ScratchInt, assemble
-from evostream.structure.density import Density
-from evostream.structure.tree import Tree
-from evostream.summary.categories import SLOTS, Vocabulary, sketch_width
-from evostream.summary.clock import Clock
-from evostream.summary.subspace import RANK, Subspace
-from evostream.summary.summary import Summary, gates_for
-from evostream.summary.survey import Survey
 
 
 class State(Packed):

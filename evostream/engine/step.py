@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from evostream.anomaly import record, scoring
+from evostream.anomaly.record import INDEPENDENT, MIXTURE, N_RECORDS, SINGLE, STRICT
+from evostream.anomaly.whole import measure_whole
 from evostream.binding import doubles_at
+from evostream.cluster.density import FARTHEST, measure_components
 from evostream.compiling import inlined, subroutine
-from evostream.detection import record, scoring
-from evostream.detection.record import INDEPENDENT, MIXTURE, N_RECORDS, SINGLE, STRICT
-from evostream.detection.whole import measure_whole
+from evostream.core.categories import rarity, sketch
+from evostream.core.placing import measure_cells
+from evostream.core.subspace import project
 from evostream.engine import learning
 from evostream.engine.state import State
 from evostream.limits import MAX_MAGNITUDE
 from evostream.packing import NONE
-from evostream.structure.density import FARTHEST, measure_components
-from evostream.summary.categories import rarity, sketch
-from evostream.summary.placing import measure_cells
-from evostream.summary.subspace import project
 
 # What a step may be asked for, as bits. RECORD says that a detector is learning. The density is above them.
 PREDICT, SCORE, LOG_DENSITY, LEARN, RECORD, DENSITY_UNIT = 1, 2, 4, 8, 16, 32

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from evostream.adaptation.tracks import MOVING, Tracks
-from evostream.summary.cells import Cells
-from evostream.summary.evidence import as_evidence
-from evostream.summary.scales import measure_features, without_glitches
-from evostream.summary.subspace import RANK, Subspace, principal, turned, within_vectors
-from evostream.summary.survey import Survey
+from evostream.cluster.tracks import MOVING, Tracks
+from evostream.core.cells import Cells
+from evostream.core.evidence import as_evidence
+from evostream.core.scales import measure_features, without_glitches
+from evostream.core.subspace import RANK, Subspace, principal, turned, within_vectors
+from evostream.core.survey import Survey
 
 
 def without_gaps(cells: Cells) -> Cells:

@@ -6,26 +6,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evostream.adaptation import dormancy, identity, movement
-from evostream.adaptation.identity import Event
-from evostream.adaptation.tracks import AT_REST, Tracks
-from evostream.adaptation.wandering import WANDERING_EXCESS
-from evostream.detection.trust import weigh
-from evostream.detection.whole import Whole
+from evostream.anomaly.trust import weigh
+from evostream.anomaly.whole import Whole
+from evostream.cluster import dormancy, identity, movement
+from evostream.cluster.fitted import Components
+from evostream.cluster.identity import Event
+from evostream.cluster.regrouping import find_structure, structure_within
+from evostream.cluster.tracks import AT_REST, Tracks
+from evostream.cluster.tree import Tree
+from evostream.cluster.wandering import WANDERING_EXCESS
+from evostream.core.cells import Cells
+from evostream.core.compression import compressed
+from evostream.core.evidence import as_evidence
+from evostream.core.metric import Cloud, Metric, refit, whiten
+from evostream.core.scales import Scales
+from evostream.core.summary import Summary
 from evostream.engine.settings import Settings
 from evostream.engine.state import State
 from evostream.engine.turning import refocused
 from evostream.gaussian import matrices
 from evostream.packing import NONE
-from evostream.structure.fitted import Components
-from evostream.structure.regrouping import find_structure, structure_within
-from evostream.structure.tree import Tree
-from evostream.summary.cells import Cells
-from evostream.summary.compression import compressed
-from evostream.summary.evidence import as_evidence
-from evostream.summary.metric import Cloud, Metric, refit, whiten
-from evostream.summary.scales import Scales
-from evostream.summary.summary import Summary
 
 # A cell is dropped when it has decayed to this weight, and to this share of the heaviest.
 NEGLIGIBLE_WEIGHT = 1e-4

@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from evostream.detection.trust import Trust
-from evostream.detection.whole import Whole
+from evostream.anomaly.trust import Trust
+from evostream.anomaly.whole import Whole
+from evostream.cluster.density import Density
+from evostream.core.metric import Metric
+from evostream.core.summary import Summary
 from evostream.engine import core
 from evostream.engine.settings import Settings
 from evostream.engine.state import State
-from evostream.structure.density import Density
-from evostream.summary.metric import Metric
-from evostream.summary.summary import Summary
 
 
 def migrated(old: Mapping[str, Any], settings: Settings) -> State:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evostream.files.fields import join_fields
+from evostream.io.fields import join_fields
 from evostream.runlog.findings import Finding, axis_of_incidents, remembered, worst_first
 from evostream.runlog.series import TIME, Series
 from evostream.runlog.times import TimeAxis

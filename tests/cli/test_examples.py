@@ -11,8 +11,8 @@ import typer
 
 from evostream import __version__
 from evostream.cli import app
-from evostream.files.config import ClustererSection, DataSection, DetectorSection, MonitorSection
 from evostream.generators import GENERATORS
+from evostream.io.config import ClustererSection, DataSection, DetectorSection, MonitorSection
 from tests.cli.support import ROOT
 
 SHELL_SYNTAX = re.compile(r"[|<>*$&;]")

@@ -12,12 +12,12 @@ import pytest
 from evostream import load
 from evostream.cli.models import locked
 from tests.cli.support import answers, points, write_table
-from tests.files.support import pipe
+from tests.io.support import pipe
 
 
 @pytest.fixture(autouse=True)
 def _small_batches(_in_an_empty_folder, monkeypatch):
-    monkeypatch.setattr("evostream.files.lines.READ_BYTES", 500)
+    monkeypatch.setattr("evostream.io.lines.READ_BYTES", 500)
     write_table("in.csv", points(120))
 
 

@@ -20,12 +20,12 @@ from hypothesis import strategies as st
 from evostream import PerKey, load
 from evostream.cli import bookmarks
 from evostream.cli.bookmarks import Stamps
-from evostream.estimators import model_file
-from evostream.files.options import TableOptions
-from evostream.files.reading import read_table
-from evostream.files.samples import SampleReader
+from evostream.io.options import TableOptions
+from evostream.io.reading import read_table
+from evostream.io.samples import SampleReader
+from evostream.models import model_file
 from tests.cli.support import ROOT, answers, points, records, wait_for, write_table
-from tests.files.support import pipe
+from tests.io.support import pipe
 
 HEADER = "at,host,x,y,late\n"
 WRITERS = ("destination.py", "checkpoints.py", "_file.py")
@@ -96,7 +96,7 @@ def moments_of(run):
     try:
         with pytest.MonkeyPatch.context() as patch:
             # Batches of a few rows, and a save after every other one.
-            patch.setattr("evostream.files.lines.READ_BYTES", 160)
+            patch.setattr("evostream.io.lines.READ_BYTES", 160)
             clock = types.SimpleNamespace(monotonic=itertools.count(0, 40).__next__)
             patch.setattr("evostream.cli.checkpoints.time", clock)
             run()

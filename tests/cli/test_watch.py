@@ -80,7 +80,7 @@ def test_the_output_has_each_rows_answers_and_bands(evostream, expected):
 
 def test_batches_and_restarts_change_nothing(evostream, monkeypatch):
     whole = evostream(*WATCH, "--json", "-o", "whole.csv").out
-    monkeypatch.setattr("evostream.files.lines.READ_BYTES", 700)
+    monkeypatch.setattr("evostream.io.lines.READ_BYTES", 700)
     parts = ""
     for stop in (1220, 1500):
         Path("in.csv").write_text(HEADER + "".join(LINES[:stop]))

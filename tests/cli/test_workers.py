@@ -10,7 +10,7 @@ import pytest
 from evostream import Columns, MultivariateGaussianAnomaly, load
 from evostream.cli import tasks
 from evostream.cli.workers import connected
-from evostream.files.options import TableOptions
+from evostream.io.options import TableOptions
 from tests.cli.support import answers, as_rows, facts, points, records, write_table
 
 PARTS = [points(100, seed, centres=(0, 50 * seed)) for seed in (1, 2, 3)]

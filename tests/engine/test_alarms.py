@@ -6,8 +6,8 @@ from scipy.signal import lfilter
 from sklearn.metrics import roc_auc_score
 
 from evostream import MultivariateGaussianAnomaly
-from evostream.detection.alarms import WARM_UP
-from tests.estimators.support import clusterer_on, knowledge, state_of
+from evostream.anomaly.alarms import WARM_UP
+from tests.models.support import clusterer_on, knowledge, state_of
 
 CLEAN = {
     "gaussian": lambda rng, shape: rng.normal(size=shape),

@@ -5,7 +5,7 @@ import pytest
 from sklearn.datasets import make_circles, make_moons
 from sklearn.metrics import adjusted_rand_score
 
-from tests.estimators.support import blobs, clusterer_on
+from tests.models.support import blobs, clusterer_on
 
 
 def agreement(model, rows, truth):

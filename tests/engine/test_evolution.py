@@ -8,8 +8,8 @@ from hypothesis.extra.numpy import arrays
 from scipy.signal import lfilter
 
 from evostream import EvolvingGaussianClusterer, MultivariateGaussianAnomaly
-from evostream.adaptation.identity import succeed
-from tests.estimators.support import assert_moments, blobs, clusterer_on, same_partition, total_moments
+from evostream.cluster.identity import succeed
+from tests.models.support import assert_moments, blobs, clusterer_on, same_partition, total_moments
 
 
 def around(centres, n, seed=0):

@@ -10,14 +10,14 @@ from scipy.spatial.distance import cdist
 from scipy.special import softmax
 from scipy.stats import multivariate_normal
 
-from evostream.adaptation.tracks import MOVING
-from evostream.detection import reach, scoring
+from evostream.anomaly import reach, scoring
+from evostream.cluster import fitting, separation
+from evostream.cluster.tracks import MOVING
+from evostream.core import merge_kernels, neighbours
 from evostream.gaussian import inverting, matrices
 from evostream.gaussian.pooling import pool
-from evostream.structure import fitting, separation
-from evostream.summary import merge_kernels, neighbours
 from tests.engine import naive
-from tests.estimators.support import blobs, clusterer_on, detector_on, state_of
+from tests.models.support import blobs, clusterer_on, detector_on, state_of
 
 SEEDS, WIDTHS, FORMS = st.integers(0, 10**6), st.integers(1, 9), st.sampled_from(["full", "diagonal"])
 quickly = settings(max_examples=25)

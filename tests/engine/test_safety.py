@@ -16,7 +16,7 @@ from evostream.engine import calls
 from evostream.engine.state import State
 from evostream.engine.step import LEARN, OVERDUE, REFUSED
 from evostream.packing import assemble, leaf_fields, leaves
-from tests.estimators.support import blobs, clusterer_on, knowledge, state_of
+from tests.models.support import blobs, clusterer_on, knowledge, state_of
 
 SOURCE = str(Path(evostream.__file__).parent)
 
@@ -163,7 +163,7 @@ def test_python_cannot_swap_an_array_under_the_kernels():
 @pytest.mark.slow
 def test_odd_streams_pass_with_bounds_checks():
     tests = [
-        Path(__file__).parents[1] / "estimators" / name
+        Path(__file__).parents[1] / "models" / name
         for name in ("test_properties.py", "test_categories.py")
     ]
     command = [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", *map(str, tests)]

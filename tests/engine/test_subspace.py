@@ -10,7 +10,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from evostream import MultivariateGaussianAnomaly, load
 from tests.engine import naive
-from tests.estimators.support import assert_moments, blobs, clusterer_on, same_partition, state_of
+from tests.models.support import assert_moments, blobs, clusterer_on, same_partition, state_of
 
 
 def topics(n, d=200, k=6, seed=0):
@@ -82,7 +82,7 @@ def test_missing_values_are_ordinary():
 
 
 def test_a_model_that_was_saved_as_diagonal_stays_so():
-    path = Path(__file__).parents[1] / "estimators/version-1/diagonal.evo"
+    path = Path(__file__).parents[1] / "models/version-1/diagonal.evo"
     model, rows = load(path).clusterer, np.load(path.with_suffix(".npz"))["rows"]
     model.learn_many(np.tile(rows, (4, 1)))
     model.learn_one({"new": 1.0})

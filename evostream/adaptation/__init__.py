@@ -1,1 +1,0 @@
-"""What changes with time: ids, events, movement, and when a pass is due."""

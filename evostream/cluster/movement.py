@@ -1,0 +1,146 @@
+"""What half_life="auto" does at a pass: find the clusters that move, and forget what is out of date."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from evostream.cluster import following
+from evostream.cluster.tracks import AT_REST, DISTURBED, MOVING, Tracks
+from evostream.core.cells import Cells
+from evostream.core.survey import Survey
+from evostream.gaussian import matrices
+from evostream.packing import NONE
+
+# A cluster moves if a feature's regression on arrival has this χ², which chance gives once in 10⁷
+# tests, and explains this share of its variance: half a deviation from the first sample to the last.
+TREND_EVIDENCE, TREND_SHARE = 28.0, 0.02
+# Once it moves, a feature with this χ² is taken to have a velocity too.
+VELOCITY_EVIDENCE = 9.0
+# A moving cluster remembers at least this many samples. More would show a shallower valley, but
+# keep the halves of one that divides bridged for longer.
+MOVING_SAMPLES = 700.0
+# A feature in which it has not changed starts with a track that rests on up to this many.
+STEADY_MEMORY = 200.0
+# It is at rest again when its track has held for this many samples, and gone less than that many
+# deviations in them.
+SETTLED_SAMPLES, SETTLED_DRIFT = 2000.0, 0.5
+# A resting cluster within this many deviations of a moving one remembers no further back than that does. Else
+# it would come to outweigh it, and take its samples.
+TOUCHING = 5.0
+# Noise is kept for at most this many times as long as the oldest cluster, or it would come to outweigh
+# clusters that forget. In a stationary stream it is never more than twice as old.
+NOISE_AGE = 3.0
+
+# A cluster that has been dormant keeps the share of the stream that it had, up to this: enough to be normal.
+DORMANT_SHARE = 0.2
+
+# Stands for a cluster whose cells have all been pooled into others. Its square is still above zero.
+EMPTY_WEIGHT = 1e-100
+
+
+def forget(cells: Cells, tracks: Tracks, now: int) -> Cells:
+    """Shorten the memory of the clusters that move, and of those that they touch."""
+    moving = np.flatnonzero(tracks.motion == MOVING)
+    if not len(moving):
+        return cells
+    owner = cells.cluster % (tracks.size + 1)
+    weights, squares, ages = (
+        np.bincount(owner, values, tracks.size + 1) + EMPTY_WEIGHT
+        for values in (cells.weight, cells.squares, cells.weight * (now + 1 - cells.arrival))
+    )
+    remembered = np.maximum(MOVING_SAMPLES, tracks.memory.min(axis=1))
+    kept = np.ones(tracks.size + 1)
+    kept[moving] = np.minimum(1.0, remembered[moving] * squares[moving] / weights[moving] / weights[moving])
+    ages /= weights
+    resting = np.flatnonzero((tracks.motion != MOVING) & ~tracks.is_dormant)
+    for mover in moving.tolist() if len(resting) else ():
+        touched = resting[_are_touching(tracks, resting, mover)]
+        kept[touched] = np.minimum(kept[touched], kept[mover] * ages[mover] / ages[touched])
+    kept[-1] = min(1.0, NOISE_AGE * (ages * kept)[:-1][~tracks.is_dormant].max() / ages[-1])
+    return cells.shortened(kept[owner], now) if kept[owner].min() < 1 else cells
+
+
+def _are_touching(tracks: Tracks, others: np.ndarray, cluster: int) -> np.ndarray:
+    sharpness = np.minimum(tracks.sharpness[others], tracks.sharpness[cluster])
+    gaps = (tracks.centre[others] - tracks.centre[cluster]) * sharpness
+    return np.hypot.reduce(gaps, axis=1, initial=0.0) < TOUCHING
+
+
+def within_range(cells: Cells, tracks: Tracks, survey: Survey) -> Cells:
+    """Cells that have moved with their cluster, held within all that the stream has shown."""
+    if cells.is_wide or not tracks.memory.any():
+        return cells
+    mean, own = cells.mean.copy(), slice(cells.mean.shape[1] - len(survey.low), None)
+    np.clip(mean[:, own], survey.low, survey.high, out=mean[:, own], where=cells.observed[:, own] > 0)
+    return cells._replace(mean=mean)
+
+
+def aimed(tracks: Tracks, clusters: Cells, variances: np.ndarray) -> Tracks:
+    """With where the clusters are, how wide, and how often each gets a sample."""
+    # A centre from few samples is itself off, by as much as an average of residuals may be.
+    seen = np.maximum(_distinct(clusters)[:, None] * clusters.observed / clusters.weight[:, None], 1e-9)
+    doubt = np.where(tracks.motion[:, None] == MOVING, 1.0, 1 + 2 * following.WATCH_SAMPLES / seen)
+    interval = np.maximum(clusters.span / clusters.samples, 1.0)
+    return tracks._replace(
+        centre=clusters.mean,
+        interval=interval,
+        least_share=np.maximum(
+            tracks.least_share, tracks.is_dormant * np.minimum(1 / interval, DORMANT_SHARE)
+        ),
+        sharpness=1 / np.sqrt(variances) / np.sqrt(doubt),
+    )
+
+
+def set_in_motion(cells: Cells, clusters: Cells, tracks: Tracks) -> tuple[Tracks, Cells | None]:
+    """Start following the clusters that have changed, and stop for those that have settled.
+
+    A cluster that moved unnoticed has left a streak. Its velocity is the slope of its samples on their
+    arrival, and the cells' moments are enough to carry every sample along it to the latest. Returns
+    the cells too, if that has changed any.
+    """
+    motion, velocity, memory = tracks.motion.copy(), tracks.velocity.copy(), tracks.memory.copy()
+    samples = _distinct(clusters)[:, None]
+    drift = np.abs(velocity) * tracks.sharpness * tracks.interval[:, None] * SETTLED_SAMPLES
+    has_settled = (motion == MOVING) & ((memory > SETTLED_SAMPLES) & (drift < SETTLED_DRIFT)).all(axis=1)
+
+    tiny = np.finfo(float).tiny
+    slope = clusters.trend / (clusters.arrival_scatter[:, None] + tiny)
+    explained = (slope * clusters.trend / (matrices.diagonal(clusters.scatter) + tiny)).clip(0.0, 0.999)
+    seen = samples * clusters.observed / clusters.weight[:, None]
+    evidence = -np.maximum(seen - 3, 0.0) * np.log1p(-explained)
+    has_trend = ((evidence > TREND_EVIDENCE) & (explained > TREND_SHARE)).any(axis=1)
+    starts = (motion == DISTURBED) | ((motion == AT_REST) & has_trend & ~tracks.is_dormant)
+
+    is_sloped = starts[:, None] & (evidence > VELOCITY_EVIDENCE)
+    slope = np.where(is_sloped, slope, 0.0)
+    motion[has_settled], motion[starts] = AT_REST, MOVING
+    velocity[starts], velocity[has_settled] = slope[starts], 0.0
+    has_changed = is_sloped | (np.abs(tracks.bias) > following.BIAS_BOUND / 2)
+    memory[starts] = np.where(has_changed, 2 * following.LEAST_MEMORY, np.minimum(samples, STEADY_MEMORY))[
+        starts
+    ]
+    tracks = tracks._replace(motion=motion, velocity=velocity, memory=memory).calmed(starts | has_settled)
+    if not starts.any():
+        return tracks, None
+    velocity = np.where(cells.cluster[:, None] == NONE, 0.0, slope[cells.cluster])
+    return tracks, _carried_forward(cells, velocity, tracks.last_seen[cells.cluster])
+
+
+def _distinct(clusters: Cells) -> np.ndarray:
+    """Copies of a sample are no further evidence of where its cluster is."""
+    return np.clip(clusters.weight / clusters.copies, 1.0, clusters.samples)
+
+
+def _carried_forward(cells: Cells, velocity: np.ndarray, now: np.ndarray) -> Cells:
+    """The moments of x + velocity × (now − arrival), for every sample x."""
+    velocity = velocity * (cells.observed > 0)
+    trend = cells.trend - velocity * cells.arrival_scatter[:, None]
+    change = matrices.outer(velocity, (cells.trend + trend) / 2, cells.rows)
+    change = 2 * change if cells.rows == 1 else change + change.swapaxes(1, 2)
+    # With missing values the trend is approximate, and the difference might not be a scatter.
+    is_whole = (cells.observed >= cells.weight[:, None] * (1 - 1e-9)).all(axis=1)
+    return cells._replace(
+        mean=cells.mean + velocity * (now - cells.arrival)[:, None],
+        trend=np.where(is_whole[:, None], trend, 0.0),
+        scatter=cells.scatter - change * is_whole[:, None, None],
+    )

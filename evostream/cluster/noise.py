@@ -1,0 +1,57 @@
+"""What is no cluster: one broad Gaussian behind the clusters, and groups too light to tell from it."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from evostream.cluster.mixture import Mixture
+from evostream.gaussian import matrices
+from evostream.gaussian.inverting import inverted
+from evostream.gaussian.pooling import pool
+
+# The background's level is this many nats below that of most of the stream. A component stands out from it
+# by half as many.
+CONTRAST = 3.0
+# This share of the stream is that much denser and lies inside it, unlike a blob in a shell of its weight.
+INSIDE_SHARE = 0.6
+# Fewer samples than this are strays, unless most of the stream is in groups about that small.
+FEWEST_SAMPLES = 8.0
+
+
+def is_background(mixture: Mixture) -> np.ndarray:
+    """For each component.
+
+    The sparse ones are pooled into one Gaussian. Those that stand out from it leave, and the rest are pooled
+    again. What remains is background if most of the stream lies inside it.
+    """
+    weights, levels, d = mixture.weights, mixture.levels(), mixture.n_varying
+    is_sparse = levels < _typical(levels, weights) - CONTRAST
+    # The level of a light one is mostly chance, so it must stand out by more to be left out at the end.
+    sure_levels = np.where(is_sparse, levels - CONTRAST * FEWEST_SAMPLES / weights, np.inf)
+    while is_sparse.any():
+        scatters = mixture.covariances[is_sparse] * weights[is_sparse, None, None]
+        everyone = np.zeros(len(scatters), np.int64)
+        weight, mean, scatter = pool(weights[is_sparse], mixture.means[is_sparse], scatters, everyone, 1)
+        precision, log_det = inverted(scatter / weight)
+        highest = mixture.plane * (np.log(weight) - log_det / 2) + CONTRAST / 2
+        stands_out = is_sparse & (levels > highest)
+        if not stands_out.any():
+            gaps = mixture.means - mean
+            distances = (matrices.apply(precision[0], gaps) * gaps).sum(axis=1)
+            is_inside = distances < d + 2 * math.sqrt(2 * d)  # two deviations of χ² above its mean
+            inside = weights @ (is_inside & (levels > highest + CONTRAST / 2))
+            return (sure_levels <= highest) & (inside > INSIDE_SHARE * weights.sum())
+        is_sparse &= ~stands_out
+    return is_sparse
+
+
+def are_strays(weights: np.ndarray) -> np.ndarray:
+    """For each group."""
+    return weights < min(FEWEST_SAMPLES, _typical(weights, weights) / 2)
+
+
+def _typical(values: np.ndarray, weights: np.ndarray) -> float:
+    order = values.argsort()
+    return float(values[order[np.searchsorted(weights[order].cumsum(), weights.sum() / 2)]])

@@ -1,0 +1,473 @@
+"""The clusterer."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Hashable, Sequence
+from datetime import timedelta
+from typing import Any, Self
+
+from river import base
+
+from evostream.cluster.identity import Event
+from evostream.engine.step import LEARN, PREDICT
+from evostream.gaussian.device import missing_for_gpu
+from evostream.models import arguments, learner_file, model_file, sharing
+from evostream.models.categories import column_names
+from evostream.models.clusters import Cluster, Hierarchy, hierarchy_of, summarise
+from evostream.models.features import Sample
+from evostream.models.learner import Learner
+from evostream.models.model_file import Contents
+from evostream.models.notebook import summary_html
+from evostream.models.tables import Columns
+
+
+class EvolvingGaussianClusterer(base.Clusterer):
+    """Clusters a stream one sample at a time, with no number of clusters, radius or scaler to set.
+
+    Each sample updates the exact moments of one of a few hundred small Gaussians, the cells. Now and
+    then, overlapping cells are merged into components by cliques, and components with no valley between
+    them are joined into clusters, which may therefore have any shape. Clusters keep their ids as they
+    grow and move.
+
+    Parameters
+    ----------
+    half_life
+        "auto" forgets nothing while the stream is stationary, follows clusters that move, and lets
+        those that stop go dormant. None never forgets. A number halves every weight over that many
+        samples, or that much time where samples have stamps (seconds, for datetimes).
+        A timedelta needs datetimes.
+    n_clusters
+        The number of clusters, if you know it. At most half of `max_cells`.
+    max_cells
+        How much detail is kept, from 16 to 4096. Allow four or more cells for each cluster.
+    merge_every
+        The number of samples between merge passes. By default they come often while the clusters
+        change, and ever more seldom while they do not.
+    measure
+        How overlap is measured. `overlap_matrix` lists the seven choices.
+    threshold
+        Only Gaussians whose measure is below this are joined, so a lower one gives more clusters.
+        For "overlap" the default is 4 + d/4. "wasserstein" needs one, in squared widths of a cell.
+    covariance
+        "full", "diagonal", or "auto", which is full up to 64 features and past that keeps the
+        correlations in the 32 main directions.
+    absent
+        What a key that a sample lacks means: "missing", or "zero" as for word counts.
+    time_key
+        The key of each sample that holds its time stamp, for pipelines, which do not pass `t` on.
+    device
+        Where the passes compare Gaussians: "cpu", "gpu", or "auto" for a GPU where it pays.
+    categorical
+        The features whose values are categories: text or codes, taken as they are.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> model = EvolvingGaussianClusterer()
+    >>> for _ in range(500):
+    ...     for celsius, pascal in ((20, 101_000), (60, 140_000)):
+    ...         model.learn_one({"celsius": rng.normal(celsius, 2), "pascal": rng.normal(pascal, 3000)})
+    >>> sorted(round(centre["celsius"]) for centre in model.centers.values())
+    [20, 60]
+    >>> label = model.predict_one({"celsius": 58, "pascal": 138_000})
+    >>> model.clusters[label].weight
+    500.0
+
+    """
+
+    def __init__(
+        self,
+        *,
+        half_life: str | float | timedelta | None = "auto",
+        n_clusters: int | None = None,
+        max_cells: int = 256,
+        merge_every: int | None = None,
+        measure: str = "overlap",
+        threshold: float | None = None,
+        covariance: str = "auto",
+        absent: str = "missing",
+        time_key: Hashable | None = None,
+        device: str = "auto",
+        categorical: Sequence[Hashable] | None = None,
+    ) -> None:
+        self.half_life = half_life
+        self.n_clusters = n_clusters
+        self.max_cells = max_cells
+        self.merge_every = merge_every
+        self.measure = measure
+        self.threshold = threshold
+        self.covariance = covariance
+        self.absent = absent
+        self.time_key = time_key
+        self.device = device
+        self.categorical = categorical
+        self._learner = Learner(
+            arguments.settings_of(self), half_life, time_key, column_names(categorical, time_key)
+        )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # The engine would not notice, and the saved arguments would no longer fit the saved state.
+        if hasattr(self, "_learner") and name in self._get_params():
+            raise AttributeError(
+                f"{name} is fixed when the model is made. For a model with another, "
+                f"use model.clone({{{name!r}: ...}}, include_attributes=True)."
+            )
+        super().__setattr__(name, value)
+
+    def learn_one(self, x: Sample, w: float = 1.0, t: Any = None) -> None:
+        """Learn a sample, as `w` repeats of it, at time `t`. None, NaN and absent keys are missing.
+
+        Parameters
+        ----------
+        x
+            A sample: a dict of features.
+        w
+            Its weight, which counts as that many repeats.
+        t
+            Its time stamp: a number or a datetime.
+
+        Examples
+        --------
+        >>> model = EvolvingGaussianClusterer()
+        >>> model.learn_one({"celsius": 20, "pascal": None}, w=3)
+        >>> model.centers, model.clusters[0].weight
+        ({0: {'celsius': 20.0}}, 3.0)
+
+        """
+        self._learner.learn(x, LEARN, w, t)
+
+    def predict_one(self, x: Sample, t: Any = None) -> int:
+        """The id of the cluster that fits the sample best, or -1 before any learning.
+
+        Parameters
+        ----------
+        x
+            A sample: a dict of features.
+        t
+            Ignored. River passes it.
+
+        Examples
+        --------
+        >>> model = EvolvingGaussianClusterer()
+        >>> model.learn_many([[0.0], [9.0]] * 50)
+        >>> model.centers[model.predict_one({0: 8.5})]
+        {0: 9.0}
+
+        """
+        return int(self._learner.answer(x, PREDICT))
+
+    def predict_proba_one(self, x: Sample, t: Any = None) -> dict[int, float]:
+        """The probability of each cluster, by id.
+
+        Parameters
+        ----------
+        x
+            A sample: a dict of features.
+        t
+            Ignored. River passes it.
+
+        Examples
+        --------
+        >>> model = EvolvingGaussianClusterer()
+        >>> model.learn_many([[0.0], [9.0]] * 50)
+        >>> sorted(round(p) for p in model.predict_proba_one({0: 8.5}).values())
+        [0, 1]
+
+        """
+        return self._learner.probabilities(x)
+
+    def learn_many(self, X: Any, w: Any = None, t: Any = None) -> None:
+        """`learn_one` for each row of an array or data frame. If any row is refused, none is learned.
+
+        Parameters
+        ----------
+        X
+            An array, a data frame or `Columns`.
+        w
+            One weight, or one for each row.
+        t
+            One time stamp, or one for each row.
+
+        Examples
+        --------
+        >>> model = EvolvingGaussianClusterer()
+        >>> model.learn_many([[20, 1.5], [22, 1.4]])
+        >>> model.features, model.n_samples
+        ((0, 1), 2)
+
+        """
+        self._learner.run(self._learner.read(X), LEARN, w, t)
+
+    def predict_many(self, X: Any, t: Any = None) -> Any:
+        """`predict_one` for each row: an array for an array, and a series for a data frame.
+
+        Parameters
+        ----------
+        X
+            An array, a data frame or `Columns`.
+        t
+            Ignored. River passes it.
+
+        Examples
+        --------
+        >>> model = EvolvingGaussianClusterer()
+        >>> model.learn_many([[0.0], [9.0]] * 50)
+        >>> [model.centers[label] for label in model.predict_many([[8.5], [0.5]])]
+        [{0: 9.0}, {0: 0.0}]
+
+        """
+        batch = self._learner.read(X)
+        return batch.answer("cluster", self._learner.run(batch, PREDICT)[0].cluster)
+
+    def as_columns(self, X: Any) -> Columns:
+        """A table as this model reads it: named columns of doubles or categories, less `time_key`.
+
+        Parameters
+        ----------
+        X
+            An array, a data frame or `Columns`.
+
+        Examples
+        --------
+        >>> model = EvolvingGaussianClusterer(time_key="at")
+        >>> model.as_columns(Columns(["at", "ms"], [[0, 12]]))
+        Columns(names=('ms',), values=array([[12.]]))
+
+        """
+        return self._learner.read(X).columns(self._learner.features.columns)
+
+    @property
+    def clusterer(self) -> Self:
+        """This model, so that `model.clusterer` serves for a clusterer and a detector alike."""
+        return self
+
+    @property
+    def features(self) -> tuple[Hashable, ...]:
+        """The numeric features, in the order in which they were met."""
+        return self._learner.features.names
+
+    @property
+    def n_samples(self) -> int:
+        """How many samples have been learned, whatever their weights."""
+        return self._learner.engine.state.n_samples
+
+    @property
+    def clusters(self) -> dict[int, Cluster]:
+        """Each cluster's weight, mean and covariance, by id."""
+        return summarise(self._learner).clusters
+
+    @property
+    def dormant(self) -> dict[int, Cluster]:
+        """The clusters that have stopped, by id. They still count as normal, and may return."""
+        return summarise(self._learner).dormant
+
+    @property
+    def noise(self) -> Cluster | None:
+        """The moments of the strays and background that are in no cluster, if there are any."""
+        return summarise(self._learner).noise
+
+    @property
+    def centers(self) -> dict[int, dict[Hashable, float]]:
+        """Each cluster's mean, by id, for the features that it has had. Dormant clusters are included."""
+        clusters, dormant, _ = summarise(self._learner)
+        return {
+            id: {
+                name: value
+                for name, value in zip(self.features, cluster.mean.tolist(), strict=True)
+                if value == value
+            }
+            for id, cluster in (clusters | dormant).items()
+        }
+
+    @property
+    def events(self) -> list[Event]:
+        """The last 1,000 births, merges, splits, removals and returns, the oldest first."""
+        return list(self._learner.engine.events)
+
+    @property
+    def hierarchy(self) -> Hierarchy:
+        """How the components join into clusters, and those into one."""
+        return hierarchy_of(self._learner)
+
+    @property
+    def levels(self) -> list[int]:
+        """The numbers of clusters that the data support, best first."""
+        return self.hierarchy.levels
+
+    def cut(self, k: int) -> Self:
+        """A new model that has k clusters at once, and keeps to that number as it goes on learning.
+
+        Parameters
+        ----------
+        k
+            The number of clusters.
+
+        Examples
+        --------
+        >>> model = EvolvingGaussianClusterer()
+        >>> model.learn_many([[0.0], [9.0]] * 50)
+        >>> len(model.clusters), len(model.cut(1).clusters)
+        (2, 1)
+
+        """
+        return self.clone({"n_clusters": k}, include_attributes=True)
+
+    def merge(self, *others: EvolvingGaussianClusterer) -> Self:
+        """A new model that knows what this one and the others do. It keeps this one's settings and ids.
+
+        Parameters
+        ----------
+        others
+            Models of the same kind, which stay as they are.
+
+        Examples
+        --------
+        >>> north, south = EvolvingGaussianClusterer(), EvolvingGaussianClusterer()
+        >>> north.learn_many([[0.0]] * 50)
+        >>> south.learn_many([[9.0]] * 30)
+        >>> north.merge(south).n_samples
+        80
+
+        """
+        for other in others:
+            _require_clusterer("merge", other)
+        sharing.require_same((self, *others), ("half_life", "absent", "measure", "threshold"))
+        return self._with(sharing.merged([self._learner, *(other._learner for other in others)]))
+
+    def match(self, site: EvolvingGaussianClusterer) -> dict[int, int]:
+        """For each cluster id of another model, the id that most of its samples have in this one.
+
+        Parameters
+        ----------
+        site
+            A model that shares a feature with this one.
+
+        Examples
+        --------
+        >>> model = EvolvingGaussianClusterer()
+        >>> model.learn_many([[0.0], [9.0]] * 50)
+        >>> model.merge(model).match(model)
+        {0: 0, 1: 1}
+
+        """
+        _require_clusterer("match", site)
+        return sharing.matches(self._learner, site._learner)
+
+    def export(self, min_count: int = 10) -> Self:
+        """A model to share, in which every cell stands for at least `min_count` samples.
+
+        Smaller cells are pooled within their cluster, or dropped. This is no formal privacy.
+
+        Parameters
+        ----------
+        min_count
+            The fewest samples that a cell may stand for.
+
+        Examples
+        --------
+        >>> model = EvolvingGaussianClusterer()
+        >>> model.learn_many([[0.0], [9.0]] * 50)
+        >>> len(model.export(min_count=20).clusters), len(model.export(min_count=60).clusters)
+        (2, 0)
+
+        """
+        return self._with(sharing.exported(self._learner, arguments.whole_number("min_count", min_count, 1)))
+
+    def save(self, path: str | os.PathLike[str], notes: dict[str, Any] | None = None) -> None:
+        """Write the whole model, atomically, for `evostream.load`. Only a sound model is overwritten.
+
+        Parameters
+        ----------
+        path
+            The file to write.
+        notes
+            A dict of your own that JSON holds, for `evostream.read_notes`.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> from evostream import load
+        >>> model = EvolvingGaussianClusterer()
+        >>> model.learn_many([[0.0], [9.0]] * 50)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     model.save(f"{folder}/model.evo")
+        ...     load(f"{folder}/model.evo").n_samples
+        100
+
+        """
+        model_file.write(path, self._contents(), notes)
+
+    def _contents(self) -> Contents:
+        header, arrays = learner_file.contents_of(self._learner)
+        given = self._get_params() | {
+            "categorical": None if self.categorical is None else self._learner.features.categorical
+        }
+        return Contents({"kind": "clusterer", "clusterer": model_file.encoded_all(given)} | header, arrays)
+
+    @classmethod
+    def _from_contents(cls, contents: Contents) -> Self:
+        given = model_file.decoded_all(contents.header["clusterer"])
+        if given["device"] == "gpu" and missing_for_gpu():
+            given["device"] = "auto"
+        if given.get("categorical") is not None:
+            given["categorical"] = list(given["categorical"])
+        model = cls(**given)
+        learner_file.restore(model._learner, contents)
+        return model
+
+    def clone(self, new_params: dict[str, Any] | None = None, include_attributes: bool = False) -> Self:
+        """A new model with the same arguments and, with `include_attributes`, all that this has learned.
+
+        Parameters
+        ----------
+        new_params
+            The arguments to change, by name. Those that shape the state cannot change once it has learned:
+            half_life, max_cells, covariance, absent, time_key and categorical.
+        include_attributes
+            Whether to keep what has been learned.
+
+        Examples
+        --------
+        >>> model = EvolvingGaussianClusterer()
+        >>> model.learn_many([[0.0], [9.0]] * 50)
+        >>> model.clone().n_samples, model.clone({"merge_every": 500}, include_attributes=True).n_samples
+        (0, 100)
+
+        """
+        clone = super().clone(new_params)
+        if not include_attributes or not self.n_samples:
+            return clone
+        for name in ("half_life", "max_cells", "covariance", "absent", "time_key", "categorical"):
+            if getattr(clone, name) != getattr(self, name):
+                raise ValueError(
+                    f"{name} cannot change once a model has learned. Clone it without its attributes."
+                )
+        settings, earlier = clone._learner.engine.settings, self._learner.engine.settings
+        clone._learner = learner = copy.deepcopy(self._learner)
+        learner.engine.settings = settings
+        if (settings.n_clusters, settings.measure, settings.threshold) != (
+            earlier.n_clusters,
+            earlier.measure,
+            earlier.threshold,
+        ):
+            learner.engine = learner.engine.regrouped(settings)
+        return clone
+
+    def _with(self, learner: Learner) -> Self:
+        model = copy.copy(self)
+        model._learner = learner
+        return model
+
+    def _repr_html_(self) -> str:
+        return summary_html(type(self).__name__, self._learner)
+
+
+def _require_clusterer(method: str, model: object) -> None:
+    if not isinstance(model, EvolvingGaussianClusterer):
+        raise TypeError(
+            f"{method} takes EvolvingGaussianClusterer models, not {type(model).__name__}. "
+            "For a detector give detector.clusterer, and for a list give *models."
+        )

@@ -1,0 +1,519 @@
+"""The anomaly detector."""
+
+from __future__ import annotations
+
+import copy
+import math
+import os
+import warnings
+from collections.abc import Hashable
+from typing import Any, Self
+
+import numpy as np
+from river import base
+
+from evostream.anomaly.record import INDEPENDENT, MIXTURE, SINGLE, STRICT
+from evostream.engine.engine import Judge, Processed
+from evostream.engine.step import DENSITY_UNIT, LEARN, PREDICT, RECORD, SCORE
+from evostream.models import arguments, model_file, sharing
+from evostream.models.clusterer import EvolvingGaussianClusterer
+from evostream.models.features import Sample
+from evostream.models.learner import Reasons
+from evostream.models.model_file import Contents
+from evostream.models.notebook import summary_html
+
+DENSITIES = {"mixture": MIXTURE, "single": SINGLE, "independent": INDEPENDENT}
+# A detector that only reads warns after this many calls on an empty clusterer. Behind a filter each
+# sample makes several calls before the clusterer gets it.
+EMPTY_CALLS = 100
+
+
+class MultivariateGaussianAnomaly(base.AnomalyDetector):
+    """Scores anomalies from the state of an `EvolvingGaussianClusterer`, and keeps none of its own.
+
+    By default a sample is as anomalous as it is far from the nearest tenth of the stream, so a clump of
+    anomalies does not make itself normal. A small cluster counts as normal once it has persisted.
+
+    Parameters
+    ----------
+    clusterer
+        The model to read. By default the detector makes its own.
+    learn
+        False leaves the training to others, such as a pipeline or another detector with that clusterer.
+    density
+        "mixture" uses the clusters. "single" is one multivariate Gaussian for the whole stream, and
+        "independent" one Gaussian for each feature.
+    false_alarm_rate
+        The share of normal samples for which `is_anomaly` is true.
+    epsilon
+        If given, `is_anomaly` is p(x) < epsilon instead.
+    contamination
+        The share of the stream that is faulty, if you know it. So many of the highest scores earn an alarm,
+        besides the false ones, and no cluster below a tenth of the stream counts as normal. Scores that lie
+        far apart from all the rest earn one in any case.
+
+    Examples
+    --------
+    Memory use rises with CPU load, so low load with high memory use is odd, though each alone is not:
+
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> detector = MultivariateGaussianAnomaly()
+    >>> for load in rng.normal(50, 10, 2000):
+    ...     detector.learn_one({"cpu": load, "memory": 80 * load + rng.normal(0, 150)})
+    >>> detector.is_anomaly({"cpu": 62, "memory": 5000}), detector.is_anomaly({"cpu": 38, "memory": 5000})
+    (False, True)
+
+    """
+
+    def __init__(
+        self,
+        clusterer: EvolvingGaussianClusterer | None = None,
+        *,
+        learn: bool = True,
+        density: str = "mixture",
+        false_alarm_rate: float = 0.001,
+        epsilon: float | None = None,
+        contamination: float | None = None,
+    ) -> None:
+        self.clusterer = EvolvingGaussianClusterer() if clusterer is None else clusterer
+        self.learn = learn
+        self.false_alarm_rate = false_alarm_rate
+        self.epsilon = epsilon
+        self.contamination = contamination
+        self.density = density
+        self._empty_calls = 0
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """The detector has no state of its own, so any argument may change at any time."""
+        _check_argument(name, value)
+        super().__setattr__(name, value)
+        if name in ("density", "false_alarm_rate", "epsilon", "contamination") and hasattr(self, "density"):
+            log_epsilon = None if self.epsilon is None else math.log(self.epsilon)
+            density = STRICT if self.contamination and self.density == "mixture" else DENSITIES[self.density]
+            self._judge = Judge(density, self.false_alarm_rate, self.contamination, log_epsilon)
+            self._scoring = SCORE | self._judge.density * DENSITY_UNIT
+            self._learning = LEARN | RECORD | self._judge.density * DENSITY_UNIT
+
+    @property
+    def _mutable_attributes(self) -> set[str]:
+        return {"learn", "density", "false_alarm_rate", "epsilon", "contamination"}
+
+    def learn_one(self, x: Sample, w: float = 1.0, t: Any = None) -> None:
+        """Train the clusterer on a sample, unless `learn` is False.
+
+        Parameters
+        ----------
+        x
+            A sample: a dict of features.
+        w
+            Its weight, which counts as that many repeats.
+        t
+            Its time stamp: a number or a datetime.
+
+        Examples
+        --------
+        >>> detector = MultivariateGaussianAnomaly()
+        >>> detector.learn_one({"cpu": 40, "memory": 12})
+        >>> detector.clusterer.n_samples
+        1
+
+        """
+        if self.learn:
+            self.clusterer._learner.learn(x, self._learning, w, t)
+        else:
+            self._note_calls(1)
+
+    def learn_many(self, X: Any, w: Any = None, t: Any = None) -> None:
+        """`learn_one` for each row of an array or data frame.
+
+        Parameters
+        ----------
+        X
+            An array, a data frame or `Columns`.
+        w
+            One weight, or one for each row.
+        t
+            One time stamp, or one for each row.
+
+        Examples
+        --------
+        >>> detector = MultivariateGaussianAnomaly()
+        >>> detector.learn_many([[40, 12], [42, 13]])
+        >>> detector.clusterer.n_samples
+        2
+
+        """
+        batch = self.clusterer._learner.read(X)
+        if self.learn:
+            self.clusterer._learner.run(batch, self._learning, w, t)
+        else:
+            self._note_calls(len(batch.values))
+
+    def score_one(self, x: Sample, t: Any = None) -> float:
+        """How anomalous the sample is, in [0, 1). It is 0 before any learning.
+
+        Parameters
+        ----------
+        x
+            A sample: a dict of features.
+        t
+            Ignored. River passes it.
+
+        Examples
+        --------
+        >>> detector = MultivariateGaussianAnomaly()
+        >>> detector.learn_many(np.random.default_rng(0).normal(size=(500, 2)))
+        >>> detector.score_one({0: 0, 1: 0}) < detector.score_one({0: 0, 1: 9}) < 1
+        True
+
+        """
+        score = self.clusterer._learner.answer(x, self._scoring)
+        if score == 0:
+            self._note_calls(1)
+        return score
+
+    def score_many(self, X: Any, t: Any = None) -> Any:
+        """`score_one` for each row: an array for an array, and a series for a data frame.
+
+        Parameters
+        ----------
+        X
+            An array, a data frame or `Columns`.
+        t
+            Ignored. River passes it.
+
+        Examples
+        --------
+        >>> detector = MultivariateGaussianAnomaly()
+        >>> detector.learn_many(np.random.default_rng(0).normal(size=(500, 2)))
+        >>> detector.score_many([[0, 0], [0, 9], [0, 4]]).argsort().tolist()
+        [0, 2, 1]
+
+        """
+        batch = self.clusterer._learner.read(X)
+        self._note_calls(len(batch.values))
+        return batch.answer("score", self.clusterer._learner.run(batch, self._scoring)[0].score)
+
+    def is_anomaly(self, x: Sample, t: Any = None) -> bool:
+        """Whether the sample earns an alarm, by `epsilon` if there is one and else by `false_alarm_rate`.
+
+        Parameters
+        ----------
+        x
+            A sample: a dict of features.
+        t
+            Ignored. River passes it.
+
+        Examples
+        --------
+        >>> detector = MultivariateGaussianAnomaly()
+        >>> detector.learn_many(np.random.default_rng(0).normal(size=(500, 2)))
+        >>> detector.is_anomaly({0: 0, 1: 0}), detector.is_anomaly({0: 0, 1: 9})
+        (False, True)
+
+        """
+        self._note_calls(1)
+        return self.clusterer._learner.is_anomaly(x, self._judge)
+
+    def log_density_one(self, x: Sample, t: Any = None) -> float:
+        """The natural logarithm of the density at the sample, over the features that it has.
+
+        Parameters
+        ----------
+        x
+            A sample: a dict of features.
+        t
+            Ignored. River passes it.
+
+        Examples
+        --------
+        >>> detector = MultivariateGaussianAnomaly(density="single")
+        >>> detector.learn_many([[-1.0], [1.0]])
+        >>> round(detector.log_density_one({0: 0}), 3)
+        -0.919
+
+        """
+        self._note_calls(1)
+        return self.clusterer._learner.log_density(x, self._judge)
+
+    def explain_one(self, x: Sample, t: Any = None) -> dict[Hashable, float]:
+        """Each feature's share of the sample's anomaly, the largest first. Missing ones are left out.
+
+        Parameters
+        ----------
+        x
+            A sample: a dict of features.
+        t
+            Ignored. River passes it.
+
+        Examples
+        --------
+        >>> detector = MultivariateGaussianAnomaly()
+        >>> detector.learn_many(np.random.default_rng(0).normal(size=(500, 2)))
+        >>> [(feature, round(share, 1)) for feature, share in detector.explain_one({0: 0, 1: 9}).items()]
+        [(1, 1.0), (0, 0.0)]
+
+        """
+        self._note_calls(1)
+        return self.clusterer._learner.reasons(x, self._judge)
+
+    def usual_one(self, x: Sample, t: Any = None) -> dict[Hashable, tuple[float, float]]:
+        """Each numeric feature's mean and deviation in what the sample is held against.
+
+        Parameters
+        ----------
+        x
+            A sample: a dict of features.
+        t
+            Ignored. River passes it.
+
+        Examples
+        --------
+        >>> detector = MultivariateGaussianAnomaly(density="single")
+        >>> detector.learn_many([[48.0], [52.0]] * 50)
+        >>> [round(value) for value in detector.usual_one({0: 90})[0]]
+        [50, 2]
+
+        """
+        self._note_calls(1)
+        return self.clusterer._learner.reasons(x, self._judge).usual
+
+    def process_many(self, X: Any, w: Any = None, t: Any = None) -> Processed:
+        """For each row in turn: its cluster, score and alarm, and then learn it unless `learn` is False.
+
+        Parameters
+        ----------
+        X
+            An array, a data frame or `Columns`.
+        w
+            One weight, or one for each row.
+        t
+            One time stamp, or one for each row.
+
+        Examples
+        --------
+        >>> rows = np.random.default_rng(0).normal(size=(500, 2))
+        >>> rows[400, 1] = 30
+        >>> MultivariateGaussianAnomaly().process_many(rows).anomaly[399:402].tolist()
+        [False, True, False]
+
+        """
+        return self._process(X, w, t, explains=False)[0]
+
+    def explain_many(self, X: Any, w: Any = None, t: Any = None) -> tuple[Processed, dict[int, Reasons]]:
+        """`process_many`, and for each row with an alarm what `explain_one` said before it was learned.
+
+        Each of those dicts has what `usual_one` said then as its attribute `usual`.
+
+        Parameters
+        ----------
+        X
+            An array, a data frame or `Columns`.
+        w
+            One weight, or one for each row.
+        t
+            One time stamp, or one for each row.
+
+        Examples
+        --------
+        >>> rows = np.random.default_rng(0).normal(size=(500, 2))
+        >>> rows[400, 1] = 30
+        >>> answers, reasons = MultivariateGaussianAnomaly().explain_many(rows)
+        >>> list(reasons[400])
+        [1, 0]
+
+        """
+        return self._process(X, w, t, explains=True)
+
+    def _process(self, X: Any, w: Any, t: Any, explains: bool) -> tuple[Processed, dict[int, Reasons]]:
+        batch = self.clusterer._learner.read(X)
+        self._note_calls(len(batch.values), depth=4)
+        jobs = PREDICT | self._judge.jobs | self._learning * bool(self.learn)
+        answers, reasons = self.clusterer._learner.run(batch, jobs, w, t, self._judge, explains)
+        return Processed(*map(batch.answer, Processed._fields, answers)), reasons
+
+    def merge(self, *others: MultivariateGaussianAnomaly) -> Self:
+        """A new detector on the merged clusterers, with their alarm calibrations and this one's settings.
+
+        Parameters
+        ----------
+        others
+            Models of the same kind, which stay as they are.
+
+        Examples
+        --------
+        >>> detector = MultivariateGaussianAnomaly()
+        >>> detector.learn_many(np.random.default_rng(0).normal(size=(500, 2)))
+        >>> detector.merge(detector.clone(include_attributes=True)).clusterer.n_samples
+        1000
+
+        """
+        for other in others:
+            _require_detector("merge", other)
+        sharing.require_same((self, *others), ("density",))
+        return self._with(self.clusterer.merge(*(other.clusterer for other in others)))
+
+    def match(self, site: MultivariateGaussianAnomaly) -> dict[int, int]:
+        """For each cluster id of another detector, the id that most of its samples have in this one.
+
+        Parameters
+        ----------
+        site
+            A model that shares a feature with this one.
+
+        Examples
+        --------
+        >>> detector = MultivariateGaussianAnomaly()
+        >>> detector.learn_many(np.random.default_rng(0).normal(size=(500, 2)))
+        >>> detector.export().match(detector)
+        {0: 0}
+
+        """
+        _require_detector("match", site)
+        return self.clusterer.match(site.clusterer)
+
+    def export(self, min_count: int = 10) -> Self:
+        """A detector to share, on `clusterer.export(min_count)`.
+
+        Parameters
+        ----------
+        min_count
+            The fewest samples that a cell may stand for.
+
+        Examples
+        --------
+        >>> detector = MultivariateGaussianAnomaly()
+        >>> detector.learn_many(np.random.default_rng(0).normal(size=(500, 2)))
+        >>> detector.export(min_count=20).is_anomaly({0: 0, 1: 9})
+        True
+
+        """
+        return self._with(self.clusterer.export(min_count))
+
+    def save(self, path: str | os.PathLike[str], notes: dict[str, Any] | None = None) -> None:
+        """Write the detector and its clusterer, atomically, for `evostream.load`.
+
+        Parameters
+        ----------
+        path
+            The file to write.
+        notes
+            A dict of your own that JSON holds, for `evostream.read_notes`.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> from evostream import load
+        >>> detector = MultivariateGaussianAnomaly()
+        >>> detector.learn_many(np.random.default_rng(0).normal(size=(500, 2)))
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     detector.save(f"{folder}/model.evo")
+        ...     load(f"{folder}/model.evo").is_anomaly({0: 0, 1: 9})
+        True
+
+        """
+        model_file.write(path, self._contents(), notes)
+
+    def _contents(self) -> Contents:
+        header, arrays = self.clusterer._contents()
+        return Contents(
+            header | {"kind": "detector", "detector": model_file.encoded_all(self._own_params())}, arrays
+        )
+
+    @classmethod
+    def _from_contents(cls, contents: Contents) -> Self:
+        given = model_file.decoded_all(contents.header["detector"])
+        return cls(EvolvingGaussianClusterer._from_contents(contents), **given)
+
+    def clone(self, new_params: dict[str, Any] | None = None, include_attributes: bool = False) -> Self:
+        """A new detector on a clone of the clusterer, which keeps its state with `include_attributes`.
+
+        Parameters
+        ----------
+        new_params
+            The arguments to change, by name.
+        include_attributes
+            Whether to keep what has been learned.
+
+        Examples
+        --------
+        >>> detector = MultivariateGaussianAnomaly()
+        >>> detector.learn_many(np.random.default_rng(0).normal(size=(500, 2)))
+        >>> detector.clone({"false_alarm_rate": 0.01}, include_attributes=True).clusterer.n_samples
+        500
+
+        """
+        params = self._own_params() | (new_params or {})
+        clusterer = params.pop("clusterer", {})
+        if isinstance(clusterer, tuple):  # as River's _get_params describes a nested model
+            clusterer = clusterer[1]
+        if isinstance(clusterer, dict):
+            clusterer = self.clusterer.clone(clusterer, include_attributes)
+        return type(self)(clusterer, **params)
+
+    def _own_params(self) -> dict[str, Any]:
+        return {name: value for name, value in self._get_params().items() if name != "clusterer"}
+
+    def _with(self, clusterer: EvolvingGaussianClusterer) -> Self:
+        detector = copy.copy(self)
+        detector.clusterer = clusterer
+        return detector
+
+    def _note_calls(self, count: int, depth: int = 3) -> None:
+        if self.learn or self._empty_calls >= EMPTY_CALLS or self.clusterer.n_samples:
+            return
+        self._empty_calls += count
+        if self._empty_calls >= EMPTY_CALLS:
+            warnings.warn(
+                "This detector has learn=False, and nobody has trained its clusterer, so every score is 0. "
+                "Train that clusterer, or set learn=True. Cloning a pipeline gives the detector a clusterer "
+                "of its own: use copy.deepcopy to keep the link.",
+                stacklevel=depth,
+            )
+
+    def _repr_html_(self) -> str:
+        alarm = (
+            f"false alarm rate {self.false_alarm_rate:g}" if self.epsilon is None else f"ε {self.epsilon:g}"
+        )
+        return summary_html(type(self).__name__, self.clusterer._learner, f"Density {self.density}, {alarm}.")
+
+
+def clusterer_of(model: object) -> EvolvingGaussianClusterer:
+    """For functions that take either kind of model as their first argument."""
+    if isinstance(model, MultivariateGaussianAnomaly):
+        return model.clusterer
+    if isinstance(model, EvolvingGaussianClusterer):
+        return model
+    raise TypeError(
+        "The first argument must be an EvolvingGaussianClusterer or a MultivariateGaussianAnomaly, "
+        f"not {type(model).__name__}. For a pipeline give that step, and for a file evostream.load(path)."
+    )
+
+
+def _check_argument(name: str, value: Any) -> None:
+    # River's isinstance takes a pipeline for its last step.
+    if name == "clusterer" and not issubclass(type(value), EvolvingGaussianClusterer):
+        raise TypeError(f"clusterer must be an EvolvingGaussianClusterer, not {type(value).__name__}.")
+    if name == "learn" and not isinstance(value, bool | np.bool_):
+        raise TypeError(f"learn must be True or False, not {value!r}.")
+    if name == "density":
+        arguments.choice(name, value, tuple(DENSITIES))
+    if name == "false_alarm_rate" and not (arguments.is_number(value) and 0 < value < 1):
+        raise ValueError(f"false_alarm_rate must be above 0 and below 1, not {value!r}.")
+    if (
+        name == "contamination"
+        and value is not None
+        and not (arguments.is_number(value) and 0 <= value <= 0.5)
+    ):
+        raise ValueError(f"contamination must be None or a share from 0 to 0.5, not {value!r}.")
+    if name == "epsilon" and value is not None and not (arguments.is_number(value) and 0 < value < math.inf):
+        raise ValueError(f"epsilon must be None or a density above 0, not {value!r}.")
+
+
+def _require_detector(method: str, model: object) -> None:
+    if not isinstance(model, MultivariateGaussianAnomaly):
+        raise TypeError(
+            f"{method} takes MultivariateGaussianAnomaly models, not {type(model).__name__}. "
+            "Wrap a clusterer in one, and for a list give *models."
+        )

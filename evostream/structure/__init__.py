@@ -1,1 +1,0 @@
-"""The pass: cells in, components and clusters out. It changes nothing."""
