@@ -1,10 +1,12 @@
-"""Numbers for people, with the digits that their deviation leaves meaningful."""
+"""Numbers, keys and reasons as people read them. The terminal and the report use the same words."""
 
 from __future__ import annotations
 
+import csv
+import io
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Sequence
 
 # Numbers are written out between these sizes, and with an exponent beyond them.
 SMALLEST_PLAIN, LARGEST_PLAIN = 1e-4, 1e15
@@ -40,3 +42,44 @@ def shares_text(shares: Iterable[tuple[object, float]], most: int) -> str:
     """
     first = list(shares)[:most]
     return ", ".join(f"{'others' if value is None else value} {share:.0%}" for value, share in first) or "–"
+
+
+def key_text(key: Hashable) -> str:
+    """A key of several columns is written as a line of CSV, as `--key` takes it.
+
+    >>> key_text("web-1"), key_text(("eu, west", 7))
+    ('web-1', '"eu, west",7')
+    """
+    if not isinstance(key, tuple):
+        return str(key)
+    csv.writer(line := io.StringIO()).writerow(map(str, key))
+    return line.getvalue().removesuffix("\r\n")
+
+
+def value_text(value: object, band: Sequence[float] | None = None) -> str:
+    """A number with enough digits to compare it with its band (low, usual, high), or a category."""
+    if value is None or value != value:
+        return "missing"
+    if not isinstance(value, float):
+        return repr(value)
+    width = band[-1] - band[0] if band else math.nan
+    return rounded(value, width if math.isfinite(width) else math.nan)
+
+
+def band_text(band: Sequence[float] | None) -> str:
+    """The range that was expected, or nothing if there was none. An end that is infinite is no limit."""
+    if not band:
+        return ""
+    low, high = (value_text(float(end), band) if math.isfinite(end) else "" for end in (band[0], band[-1]))
+    if low and high:
+        return low if low == high else f"{low} to {high}"
+    return f"at least {low}" if low else high and f"at most {high}"
+
+
+def reason_text(feature: Hashable, seen: object, band: Sequence[float] | None) -> str:
+    """
+    >>> reason_text("latency", 310.2, (95.1, 112.0, 130.4))
+    'latency is 310.2, expected 95.1 to 130.4'
+    """
+    expected = band_text(band)
+    return f"{feature} is {value_text(seen, band)}" + (expected and f", expected {expected}")

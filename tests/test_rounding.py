@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from evostream.rounding import spread
+from evostream.rounding import reason_text, spread
 
 
 @pytest.mark.parametrize(
@@ -19,3 +19,19 @@ from evostream.rounding import spread
 )
 def test_numbers_show_the_digits_that_matter(mean, deviation, text):
     assert spread(mean, deviation) == text
+
+
+@pytest.mark.parametrize(
+    ("seen", "band", "text"),
+    [
+        (1e9 + 7.25, (1e9 - 1, 1e9, 1e9 + 1), "1,000,000,007.2, expected 999,999,999.0 to 1,000,000,001.0"),
+        (np.nan, (100.0, 200.0, 300.0), "missing, expected 100 to 300"),
+        (9.5, (-np.inf, 2.0, 3.0), "9.5, expected at most 3"),
+        (0.0, (1.0, 2.0, np.inf), "0, expected at least 1"),
+        (6.0, (5.0, 5.0, 5.0), "6, expected 5"),
+        ("moon", (np.nan,) * 3, "'moon'"),
+        (2.5, None, "2.5"),
+    ],
+)
+def test_a_reason_has_the_value_and_what_was_expected(seen, band, text):
+    assert reason_text("x", seen, band) == f"x is {text}"
