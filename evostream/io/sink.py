@@ -7,12 +7,17 @@ import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from evostream.io.samples import Samples
+from evostream.io.base import Samples
+from evostream.io.fields import join_fields
+
+
+def key_text(key: Hashable) -> str:
+    """A key as people see and type it, with commas between its parts."""
+    return join_fields(list(map(str, key)), ",") if isinstance(key, tuple) else str(key)
 
 
 class IncidentEvent(NamedTuple):
@@ -54,6 +59,7 @@ class Answers:
     columns: Mapping[str, np.ndarray] = field(default_factory=dict)  # to add, an entry for each usable row
     events: Sequence[IncidentEvent] = ()
     is_history: bool = False  # rows that were read only to learn from, and must page nobody
+    share_read: float | None = None  # of the source, from 0 to 1, where its end is known
 
 
 class Sink:
