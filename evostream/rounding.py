@@ -63,7 +63,7 @@ def value_text(value: object, band: Sequence[float] | None = None) -> str:
     if not isinstance(value, float):
         return repr(value)
     width = band[-1] - band[0] if band else math.nan
-    return rounded(value, width if math.isfinite(width) else math.nan)
+    return rounded(value, width / 10 if math.isfinite(width) else math.nan)
 
 
 def band_text(band: Sequence[float] | None) -> str:

@@ -24,7 +24,7 @@ def test_numbers_show_the_digits_that_matter(mean, deviation, text):
 @pytest.mark.parametrize(
     ("seen", "band", "text"),
     [
-        (1e9 + 7.25, (1e9 - 1, 1e9, 1e9 + 1), "1,000,000,007.2, expected 999,999,999.0 to 1,000,000,001.0"),
+        (1e6 + 7.25, (1e6 - 1, 1e6, 1e6 + 1), "1,000,007.25, expected 999,999.00 to 1,000,001.00"),
         (np.nan, (100.0, 200.0, 300.0), "missing, expected 100 to 300"),
         (9.5, (-np.inf, 2.0, 3.0), "9.5, expected at most 3"),
         (0.0, (1.0, 2.0, np.inf), "0, expected at least 1"),
