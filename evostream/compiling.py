@@ -19,7 +19,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Sums may be reordered and fused, which lets loops vectorise. NaN and infinity keep their meaning.
 FAST_MATH = {"reassoc", "contract", "nsz"}
-# No kernel makes an array, so none needs reference counts. That is faster to compile and to call.
+# Code that makes no array needs no reference counts, and is then faster to compile and to call.
 _BARE = {"_nrt": False, "no_rewrites": True}
 
 
@@ -68,6 +68,11 @@ class _Cache(FunctionCache):
 def kernel(function: Function) -> Function:
     """Compile a function with Numba: serial, free of the GIL, and cached on disk where possible."""
     return _cached(_njit(nogil=True, _nrt=False), function)
+
+
+def allocating_kernel(function: Function) -> Function:
+    """A kernel that may make arrays, and return them."""
+    return _cached(_njit(nogil=True, no_rewrites=True), function)
 
 
 def exclusive_kernel(function: Function) -> Function:
