@@ -1,21 +1,19 @@
-"""What passes between a source, the loop and a sink.
+"""What a source gives the loop.
 
-The loop opens each with the position that the last checkpoint holds for it, and then does this:
+The loop opens a source with the position that the last checkpoint holds for it, and then does this:
 
     for samples in source:
-        answers = ...                       # the model's
-        for sink in sinks:
-            sink.write(samples, answers)
+        ...  # the model answers them, and each sink takes the answers
         source.advance(samples)
 
-Between two batches it may save the model together with `source.position()` and each `sink.position()`.
+Between two batches it may save the model together with `source.position()`.
 """
 
 from __future__ import annotations
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -73,28 +71,32 @@ class Samples:
         return dataclasses.replace(self, rows=self.rows[span], faults=faults, **arrays)
 
 
-@dataclass(frozen=True)
-class Answers:
-    """What a model made of a batch."""
-
-    columns: Mapping[str, np.ndarray]  # each has an entry for every usable row; texts are objects
-    events: Sequence[dict[str, Any]] = ()  # incidents that opened or closed, as `watch --json` prints them
-
-
 class Source(ABC):
     """Rows in batches, which can go on after a restart."""
 
     name: str
+    kind: str  # under which its position is saved
     by: Sequence[str] | None = None  # the columns that make a row's key
     declared_features: Sequence[str] | None = None  # all there will ever be, if that is known at the start
     repeats = True  # whether the rows that came after the position last time are sure to come again
+    is_continued = False  # whether earlier runs gave rows that this one will not give again
     is_behind = False  # while true, the rows so far may yet prove damaged, so no checkpoint is due
+    is_backtest = False  # all of it is history, whose incidents the user wants to see
     failures = 0  # of polls
 
     def open(  # noqa: B027
-        self, position: Position, messages: Messages, known: Sequence[Hashable] = (), *, saves: bool = False
+        self,
+        position: Position,
+        messages: Messages,
+        known: Sequence[Hashable] = (),
+        *,
+        saves: bool = False,
+        resume: bool = True,
     ) -> None:
-        """`known` are a saved model's numeric features, and `saves` is whether positions will be kept."""
+        """`known` are a saved model's numeric features, and `saves` is whether positions will be kept.
+
+        Without `resume` every row is given, and only what the position says of other inputs is kept.
+        """
 
     @abstractmethod
     def __iter__(self) -> Iterator[Samples]:
@@ -121,24 +123,3 @@ class Source(ABC):
         """The parts of a key, by name."""
         parts = key if isinstance(key, tuple | list) else [key]
         return dict(zip(self.by or (), map(str, parts), strict=False))
-
-
-class Sink(ABC):
-    """Where answers go."""
-
-    is_behind = False  # while true, a crash would lose what it was given, so no checkpoint is due
-    failures = 0  # of deliveries
-
-    def open(self, position: Position, source: Source, messages: Messages) -> None:  # noqa: B027
-        """Called after the source has been opened."""
-
-    @abstractmethod
-    def write(self, samples: Samples, answers: Answers) -> None:
-        """An error means that the batch was not taken, so no checkpoint may include it."""
-
-    def position(self) -> Position:
-        """Put what was written on the disk, and return what a restart needs. Works after `close` too."""
-        return None
-
-    def close(self, has_ended: bool) -> None:  # noqa: B027
-        """Called before the last checkpoint. `has_ended` is false after an error or a signal."""

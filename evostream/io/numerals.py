@@ -27,6 +27,10 @@ _NUMBER = {
 }
 # How accounts write a negative: (12.50) or 12.50-.
 _LEDGER_NEGATIVE = re.compile(r"\((\d.*)\)|(\d.*)-")
+_WITH_UNIT = re.compile(
+    r"(?P<sign>[-+\u2212]?)(?P<currency>[$€£¥]?)\s?(?P<number>[-+\u2212]?\d(?:[\d.,'\s]*\d)?(?:[eE][-+]?\d+)?)"
+    r"(?P<unit>\s(?:[^\W\d]|[%‰°$€£¥])\S{0,11}|(?:[^\W\d]|[%‰°$€£¥])[^\d\s]{0,11})?"
+)
 _PLAIN_NUMBER = r"^-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?$"
 
 
@@ -50,6 +54,18 @@ def read_number(text: str, mark: str) -> float | None:
 def fitting_marks(text: str) -> set[str]:
     """The decimal marks with which a trimmed text is a number."""
     return {mark for mark in OTHER_MARK if read_number(text, mark) is not None}
+
+
+def split_unit(text: str) -> tuple[str, str]:
+    """The number in a trimmed text and its unit, or the whole text and no unit.
+
+    >>> split_unit("21.0 °C"), split_unit("-$5"), split_unit("1e3"), split_unit("12 Main Street")
+    (('21.0', '°C'), ('-5', '$'), ('1e3', ''), ('12 Main Street', ''))
+    """
+    match = _WITH_UNIT.fullmatch(text)
+    if match is None or not fitting_marks(match["sign"] + match["number"]):
+        return text, ""
+    return match["sign"] + match["number"], match["currency"] + (match["unit"] or "").strip()
 
 
 def without_missing(cells: pa.Array) -> pa.Array:

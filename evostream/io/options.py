@@ -12,6 +12,9 @@ from pydantic import BaseModel, ConfigDict, NonNegativeInt, field_validator, mod
 
 Format = Literal["csv", "tsv", "jsonl", "parquet"]
 
+# Time formats that are no `strptime` patterns: a spreadsheet's count of days, and numbers as they are.
+SERIAL_DATES, PLAIN_NUMBERS = "serial", "number"
+
 _ANY_MOMENT = datetime(2001, 2, 3, tzinfo=UTC)
 
 
@@ -46,6 +49,14 @@ class TableOptions(Section):
     cluster_label: str | None = None
     anomaly_label: str | None = None
 
+    @property
+    def named_columns(self) -> list[tuple[str, str]]:
+        """Each option that names a column, with that name."""
+        roles = ("time", "weight", "cluster_label", "anomaly_label")
+        lists = ("features", "categorical", "by", "ignore")
+        named = [(option, name) for option in roles if (name := getattr(self, option)) is not None]
+        return named + [(option, name) for option in lists for name in getattr(self, option) or ()]
+
     @field_validator("encoding")
     @classmethod
     def _is_a_text_encoding(cls, encoding: str) -> str:
@@ -59,13 +70,16 @@ class TableOptions(Section):
     @field_validator("time_format")
     @classmethod
     def _reads_what_it_writes(cls, pattern: str | None) -> str | None:
-        if pattern is None:
-            return None
+        if pattern in (None, SERIAL_DATES, PLAIN_NUMBERS):
+            return pattern
+        assert pattern is not None
         with suppress(ValueError, re.error):
             datetime.strptime(_ANY_MOMENT.strftime(pattern), pattern)
             if "%" in pattern:
                 return pattern
-        raise ValueError(f"give a strptime pattern, such as '%d/%m/%Y %H:%M', not {pattern!r}")
+        raise ValueError(
+            f"give a strptime pattern, such as '%d/%m/%Y %H:%M', or serial or number, not {pattern!r}"
+        )
 
     @field_validator("delimiter")
     @classmethod

@@ -8,7 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from evostream.io.arrow import flattened, texts_of
 from evostream.io.options import Format
 
 # Enough cells for the work on each batch to outweigh its set-up, and a few megabytes at most.
@@ -26,6 +28,7 @@ class Table:
     path: Path | None = None
     delimiter: str | None = None
     header: str | None = None  # as it came
+    partitions: tuple[str, ...] = ()  # the last columns, which come from the names of its folders
     notes: list[str] = field(default_factory=list)  # what the user should know of how it is read
     is_unverified: bool = False  # whether a checksum at its end may yet show that its rows were damaged
     unfinished_line: Callable[[], int | None] = lambda: None  # a last line with no line end, once it is read
@@ -57,3 +60,34 @@ class Rows:
     def faulty(self) -> Sequence[int]:
         """The positions of the rows that could not be split up."""
         return np.flatnonzero(np.isin(self.lines, list(self.faults))).tolist() if self.faults else []
+
+    def identities(self) -> tuple[list[str], pa.Array]:
+        """The names and the texts by which a restart knows these rows again."""
+        names, columns = flattened(self.data)
+        if self.texts is not None:
+            return names, self.texts
+        own = len(names) - len(self.table.partitions)
+        texts = map(texts_of, columns[:own])
+        return names[:own], pc.binary_join_element_wise(*texts, ",", null_handling="replace")
+
+
+def text_rows(
+    table: Table,
+    names: Sequence[str],
+    cells: Sequence[Sequence[str | None]],
+    lines: Sequence[int],
+    texts: Sequence[str],
+    faults: dict[int, str],
+) -> Rows:
+    """From rows that were split up one at a time."""
+    # One array cut into columns, because making an array for each would be most of a wide row's cost.
+    flat = pa.array([cell for column in zip(*cells, strict=True) for cell in column], pa.string())
+    columns = [flat.slice(start, len(cells)) for start in range(0, len(flat), len(cells))]
+    data = pa.RecordBatch.from_arrays(columns, names=list(names))
+    return Rows(table, data, np.array(lines), pa.array(texts, pa.string()), faults)
+
+
+def no_rows(table: Table) -> Rows:
+    schema = table.schema or pa.schema([])
+    data = pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)
+    return Rows(table, data, np.empty(0, int), pa.nulls(0, pa.string()) if table.header else None)

@@ -1,5 +1,3 @@
-from datetime import datetime
-
 import pytest
 
 from evostream.io.errors import UsageError
@@ -58,12 +56,21 @@ def test_a_column_joins_at_its_first_number():
     assert [line.split(",")[2] for line in reading.output.splitlines()[1:]] == ["1", "1", "2"]
 
 
-def test_one_dirty_first_value_does_not_lose_a_column_but_two_texts_settle_it():
-    text = "a,b,c\n1,about 2,x\n3,4,y\n5,6,7\n"
-    reading = read(text)
-    assert reading.rows == [{"a": 1}, {"a": 3, "b": 4}, {"a": 5, "b": 6}]
-    assert "line 2: 'about 2'" in reading.notes[0]
-    assert "line 2: 'about 2'" in read(text, strict=True).error
+@pytest.mark.parametrize("piece", [None, 1])
+@pytest.mark.parametrize("count", [1, 2, 50])
+def test_bad_cells_at_the_top_are_missing_values(count, piece):
+    text = "a,b\n" + "1,err\n" * count + "3,4\n5,6\n"
+    reading, clean = read(text, piece=piece), read(text.replace("err", ""))
+    assert (reading.rows, reading.left_out) == (clean.rows, {})
+    assert "line 2: 'err'" in reading.notes[0]
+    assert "line 2: 'err'" in read(text, strict=True).error
+
+
+def test_a_stray_number_among_many_texts_makes_no_feature():
+    reading = read("a,host\n1,web\n1,db\n1,42\n1,cache\n1,43\n1,44\n1,db\n")
+    assert reading.rows == [{"a": 1}] * 7
+    assert (reading.left_out, reading.notes) == ({"host": "text such as 'web'"}, [])
+    assert read("a,b\n1,err\n1,off\n1,2\n1,3\n").rows[-1] == {"a": 1, "b": 3}
 
 
 def test_repeated_names_are_separate_features():
@@ -107,25 +114,3 @@ def test_weights_are_screened():
     reading = read("a,w\n1,2.5\n1,-1\n1,\n1,inf\n1,0\n", weight="w")
     assert reading.weights == [2.5, 0]
     assert [fault[:10] for fault in reading.faults] == ["in, line 3", "in, line 4", "in, line 5"]
-
-
-@pytest.mark.parametrize("piece", [None, 1])
-def test_iso_times_are_read_in_utc(piece):
-    times = ["2025-03-01T10:00:00", "2025-03-01 10:00", "2025-03-01T10:00:00Z", "2025-03-01T12:00:00+02:00"]
-    text = "t,a\n" + "".join(f"{time},1\n" for time in [*times, "", "2025-02-30", "12"])
-    reading = read(text, time="t", piece=piece)
-    assert reading.stamps == [datetime(2025, 3, 1, 10)] * 4
-    assert len(reading.faults) == 3
-
-
-def test_numeric_times_follow_the_decimal_mark():
-    assert read("t;a\n1;1\n1,5;1\n", time="t").stamps == [1, 1.5]
-
-
-def test_other_dates_need_their_form():
-    text = "t,a\n01/02/2025,1\n13/13/2025,2\n"
-    assert "line 2: '01/02/2025'" in read(text, time="t").error
-    assert "--time-format" in read(text, time="t").error
-    reading = read(text, time="t", time_format="%d/%m/%Y")
-    assert reading.stamps == [datetime(2025, 2, 1)]
-    assert "does not fit" in reading.faults[0]

@@ -9,9 +9,9 @@ import re
 import pytest
 
 from evostream.io.errors import InputError, UsageError
+from evostream.io.formats.files import read_table
 from evostream.io.options import TableOptions
-from evostream.io.reading import read_table
-from evostream.io.samples import SampleReader
+from evostream.io.parsing.samples import SampleReader
 from tests.io.support import pipe, read
 
 CLEAN = "host,cpu,memory\na,1234.5,3\nb,-2,\nc,7,0.25\n"
@@ -155,13 +155,6 @@ def test_three_decimals_follow_the_delimiter():
     [
         ("1,2,3", "expected 2 fields, found 3"),
         ("1", "expected 2 fields, found 1"),
-        ("1,oops", "'oops' in column 'b' is not a number"),
-        ("1,#DIV/0!", "is not a number"),
-        ("1,1_000", "is not a number"),
-        ("1,nan(7)", "is not a number"),
-        ('1,"2,5"', "wrong decimal mark"),
-        ("1,inf", "beyond the limit"),
-        ("1,-1e101", "beyond the limit"),
         ('"1,2', "quote is never closed"),
         ("Total,3", "row of totals"),
     ],
@@ -177,6 +170,29 @@ def test_a_bad_row_is_reported_and_kept_without_answers(row, cause):
     assert written[2][2:] == ["", "", ""]
     assert ",".join(written[2]).rstrip(",").replace('"', "") == row.replace('"', "")
 
+    stopped = read(text, strict=True)
+    assert (stopped.error, stopped.rows) == (fault, reading.rows[:1])
+
+
+@pytest.mark.parametrize(
+    ("cell", "cause"),
+    [
+        ("oops", "'oops' in column 'b' is not a number"),
+        ("#DIV/0!", "is not a number"),
+        ("1_000", "is not a number"),
+        ("nan(7)", "is not a number"),
+        ('"2,5"', "wrong decimal mark"),
+        ("inf", "beyond the limit"),
+        ("-1e101", "beyond the limit"),
+    ],
+)
+def test_a_bad_cell_is_reported_and_spoils_only_itself(cell, cause):
+    text = f"a,b\n0.5,1\n\n1,{cell}\n2,3\n"
+    reading = read(text)
+    assert reading.rows == [{"a": 0.5, "b": 1}, {"a": 1}, {"a": 2, "b": 3}]
+    [fault] = reading.faults
+    assert fault.startswith("in, line 4: ") and cause in fault
+    assert reading.output.splitlines()[2] == f"1,{cell},2,1,0"
     stopped = read(text, strict=True)
     assert (stopped.error, stopped.rows) == (fault, reading.rows[:1])
 

@@ -147,3 +147,25 @@ def test_structs_are_flattened_as_in_json_lines_and_written_as_they_came(tmp_pat
     assert reading.rows[0] == {"pump.rpm": 900, "pump.oil.bar": 1.5, "a": 1}
     assert pq.read_table(tmp_path / "out.parquet", columns=["pump", "a"]).to_pylist() == records
     assert read(parquet(table)).output.startswith("pump,a,cluster")
+
+
+@pytest.mark.parametrize("piece", [None, 1])
+@pytest.mark.parametrize("above", ["", "#datatype,string,long\r\n"])
+def test_an_export_that_ends_in_an_error_fails_with_it(above, piece):
+    error = above + ',error,reference\r\n,"out of memory, at 2 GB",576\r\n'
+    reading = read(ANNOTATIONS + HEADER + FLOW + "\r\n" + error, piece=piece)
+    assert len(reading.rows) == 2 and "out of memory, at 2 GB" in reading.error
+    assert "out of memory" in read(error, piece=piece).error
+
+
+def test_defaults_fill_empty_cells():
+    annotations = ANNOTATIONS.replace("_result,,,,,,,,", "_result,,,,,7,,,b")
+    reading = read(annotations + HEADER + FLOW.replace("901", "").replace(",a\r", ",\r"), by=["host"])
+    assert (reading.keys, reading.rows[1]) == (["b", "b"], {"_value": 7})
+
+
+@pytest.mark.parametrize("header", [HEADER, HEADER.replace("_value", "flow")], ids=["long", "pivoted"])
+def test_two_results_are_not_pooled(header):
+    text = "\r\n".join(ANNOTATIONS.replace("_result", name) + header + FLOW for name in ("mean", "max"))
+    assert "result" in cure(read(text).error, "--by")
+    assert read(text, by=["result"]).keys == ["mean", "mean", "max", "max"]

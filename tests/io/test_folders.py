@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from evostream.io.errors import InputError
-from evostream.io.folders import find_files
+from evostream.io.paths import find_files
 
 
 @pytest.fixture(autouse=True)

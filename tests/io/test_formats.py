@@ -1,21 +1,28 @@
 import gzip
 import io
+import itertools
 import json
+import os
+import random
 from datetime import datetime
 from decimal import Decimal
+from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.dataset
 import pyarrow.parquet as pq
 import pytest
 
+from evostream.io.arrow import texts_of
 from evostream.io.errors import UsageError
+from evostream.io.formats.files import open_table
+from evostream.io.formats.parquet import BATCH_BYTES
+from evostream.io.formats.records import ID_ROWS, MAX_KEYS
 from evostream.io.options import TableOptions
-from evostream.io.parquet import BATCH_BYTES
-from evostream.io.reading import open_table
-from evostream.io.records import MAX_KEYS
-from evostream.io.table import BATCH_CELLS
-from evostream.io.writing import MAX_HELD_ROWS
-from tests.io.support import read
+from evostream.io.output.row_sink import MAX_HELD_ROWS
+from evostream.io.rows import BATCH_CELLS
+from tests.io.support import drain, read
 
 TYPED = pa.table(
     {
@@ -174,8 +181,13 @@ def test_the_outputs_name_sets_its_format(content, name, tmp_path):
     with open_table(tmp_path / name, TableOptions()) as table:
         [rows] = table.batches
     assert table.format == name.lower().split(".")[1]
-    assert rows.names == ("t", "a", "cluster", "score", "anomaly")
-    assert rows.cells.to_pylist()[:4] == ['x\t,"y"\nz', "1.5", "1", "1.5"]
+    assert tuple(rows.data.schema.names) == ("t", "a", "cluster", "score", "anomaly")
+    assert [texts_of(cells)[0].as_py() for cells in rows.data.columns[:4]] == [
+        'x\t,"y"\nz',
+        "1.5",
+        "1",
+        "1.5",
+    ]
 
 
 def test_a_table_never_drops_what_only_json_lines_can_hold(tmp_path):
@@ -189,8 +201,9 @@ def test_a_table_keeps_lines_that_are_no_objects_in_its_last_column(name, piece,
     text = '": 0}\n{}\n{"a": 1, "b": 2}\n{"a": 3,\n{"a": 4}\n'
     assert len(read(text, format="jsonl", piece=piece, target=tmp_path / name).faults) == 2
     with open_table(tmp_path / name, TableOptions(header_line=1)) as table:
-        cells = [cell or "" for rows in table.batches for cell in rows.select([0, 1, 3]).to_pylist()]
-    rows = [cells[start : start + 3] for start in range(0, len(cells), 3)]
+        columns = pa.Table.from_batches(rows.data for rows in table.batches).select([0, 1, 3]).columns
+    texts = (texts_of(cells.combine_chunks()).fill_null("").to_pylist() for cells in columns)
+    rows = list(map(list, zip(*texts, strict=True)))
     assert [row for row in rows if any(row)] == [
         ["", '": 0}', ""],
         ["1", "2", "3"],
@@ -217,7 +230,7 @@ def test_long_parquet_rows_come_few_at_a_time(tmp_path):
     texts = [f"{row:05}" * 10_000 for row in range(400)]
     pq.write_table(pa.table({"a": range(400), "text": texts}), tmp_path / "in.parquet")
     with open_table(tmp_path / "in.parquet", TableOptions()) as table:
-        sizes = [rows.cells.nbytes for rows in table.batches]
+        sizes = [rows.data.nbytes for rows in table.batches]
     assert sum(sizes) > 4 * BATCH_BYTES > 2 * max(sizes)
 
 
@@ -231,3 +244,46 @@ def test_rows_are_not_written_under_the_name_of_another_format(suffix, tmp_path)
     with pytest.raises(UsageError, match=suffix):
         read("a\n1\n", target=tmp_path / f"out.csv{suffix}")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_member_names_that_are_ids_are_refused_early():
+    lines = [json.dumps({"a": 1, f"order_{row}": 2}) + "\n" for row in range(5 * ID_ROWS)]
+    reading = read("".join(lines))
+    assert "as ids do" in reading.error and len(reading.rows) == ID_ROWS
+    late = read("".join(lines) + '{"a": 1, "b": 3}', features=["a", "B"])
+    assert (late.error, late.rows[-2:]) == (None, [{"a": 1}, {"a": 1, "b": 3}])
+
+
+def test_counts_of_words_are_no_ids():
+    rng, weights = random.Random(0), list(itertools.accumulate(1 / rank for rank in range(1, 5001)))
+    texts = [rng.choices(range(5000), cum_weights=weights, k=3) for _ in range(ID_ROWS + 80)]
+    reading = read("".join(json.dumps({f"w{word}": 1 for word in text}) + "\n" for text in texts))
+    assert reading.error is None
+
+
+@pytest.mark.parametrize("source", ["data", "data/*/*.parquet"])
+def test_a_partitioned_folder_keeps_its_columns(source, tmp_path):
+    table = pa.table({"x": [1.5, 2.5, 3.5], "site": ["a/b", "New York", None]})
+    pq.write_to_dataset(table, tmp_path / "data", partition_cols=["site"])
+    reading = drain(tmp_path / source, by=["site"], target=f"{tmp_path}/out/")
+    assert (reading.keys, len(reading.faults)) == (["New York", "a/b"], 1)
+    written = pyarrow.dataset.dataset(tmp_path / "out", partitioning="hive").to_table().sort_by("x")
+    assert written.select(["x", "site", "score"]).to_pydict() == table.to_pydict() | {
+        "score": [1.5, 2.5, None]
+    }
+    assert drain(tmp_path / source).output.startswith("x,site,cluster,score,anomaly\n2.5,New York,")
+
+
+def test_a_parquet_page_that_fails_its_checksum_is_refused():
+    buffer = io.BytesIO()
+    pq.write_table(pa.table({"a": [1.5, 2.5]}), buffer, write_page_checksum=True, compression="none")
+    damaged = buffer.getvalue().replace(np.float64(2.5).tobytes(), np.float64(9.5).tobytes(), 1)
+    assert "checksum" in read(damaged).error
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+@pytest.mark.parametrize("name", ["out.csv", "out.jsonl.gz", "out.parquet"])
+def test_an_error_on_writing_names_the_file(name, tmp_path):
+    (path := Path(tmp_path, name)).symlink_to("/dev/full")
+    with pytest.raises(OSError, match=f"No space left.*{name}"):
+        read("a\n1\n", target=path)

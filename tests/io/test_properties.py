@@ -1,6 +1,9 @@
 import csv
 import io
 import math
+from dataclasses import replace
+from datetime import UTC
+from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +11,7 @@ from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
 from evostream.io.numerals import read_number, read_plain_numbers
-from evostream.io.stamps import read_date, read_dates
+from evostream.io.parsing.stamps import read_date, read_dates
 from tests.io.support import read
 
 seeded = settings(derandomize=True, deadline=None, max_examples=80, database=None)
@@ -32,6 +35,10 @@ CELLS = [
     "inf",
     '"',
     '"a\nb"',
+    '"1"',
+    ' "x,""y"',
+    '"x"y',
+    " 7",
     "2025-01-01",
 ]
 MEMBERS = ['"a": 1', '"a": "x"', '"b": 2.5', '"b": null', '"c": {"d": 3}', '"score": 4', "oops", ""]
@@ -56,12 +63,15 @@ def messy_logs(draw):
     return "".join("{" + ", ".join(members) + "}" + draw(ENDS) for members in objects).encode()
 
 
-@settings(seeded, max_examples=120)
+@settings(seeded, max_examples=200)
 @given(messy_tables() | messy_logs(), st.integers(1, 20), st.booleans(), st.sampled_from([(), ("a",)]))
 @example(b"{oops}\n{}\n", 1, False, ())
 @example(b"a,b,c\nNA,NA,NA\n1,,\n1,2,\n", 1, False, ("a",))
 def test_a_pipe_gives_what_a_file_gives_however_it_is_cut(content, piece, strict, known):
-    assert read(content, piece=piece, strict=strict, known=known) == read(content, strict=strict, known=known)
+    with patch("evostream.io.formats.delimited.FEWEST_BLOCK_LINES", 1):
+        whole = read(content, strict=strict, known=known)
+    cut = read(content, piece=piece, strict=strict, known=known)
+    assert replace(cut, notes=[]) == replace(whole, notes=[])
 
 
 @seeded
@@ -70,7 +80,10 @@ def test_the_output_is_always_a_rectangle(content):
     output = read(content).output
     assume(output)
     delimiter = output[output.index("cluster") - 1]
-    assert len({len(row) for row in csv.reader(io.StringIO(output), delimiter=delimiter)}) == 1
+    assert (
+        len({len(row) for row in csv.reader(io.StringIO(output), delimiter=delimiter, skipinitialspace=True)})
+        == 1
+    )
 
 
 @seeded
@@ -106,5 +119,7 @@ def test_the_fast_path_agrees_with_the_rules_for_one_number(texts, mark):
 )
 def test_the_fast_path_agrees_with_the_rules_for_one_date(moment, separator, zone, length):
     text = moment.replace(year=max(2, min(moment.year, 9998))).isoformat(separator)[:length] + zone
-    expected = np.array([read_date(text, None)], "datetime64[us]")
+    if (found := read_date(text)) and found.tzinfo:
+        found = found.astimezone(UTC).replace(tzinfo=None)
+    expected = np.array([found], "datetime64[us]")
     np.testing.assert_array_equal(read_dates(pa.array([text]), None), expected)

@@ -1,0 +1,1 @@
+"""Giving rows back with their answers added."""
