@@ -119,9 +119,11 @@ class Scorer(Answerer):
         more = self._keys.argument(samples) | ({"learn": self._learns} if is_fleet(self.detector) else {})
         with blaming_settings(self.n_samples):
             if self.explains or self._page:
-                result, reasons = self._answering.explain_many(*batch, **more)
+                result, reasons = self._answering.explain_many(
+                    batch.columns, w=batch[1], t=batch.stamps, **more
+                )
             else:
-                result = self._answering.process_many(*batch, **more)
+                result = self._answering.process_many(batch.columns, w=batch[1], t=batch.stamps, **more)
         if self._page:
             self._page.note(self.detector, samples, batch, (result, reasons), more.get("keys"))
         answers = result._asdict()

@@ -39,7 +39,8 @@ def learn_file(
         for samples in SampleReader(table, reading.options, known=reading.known, strict=reading.strict):
             if samples.usable.any():
                 with blaming_settings(0):
-                    detector.learn_many(*detector_batch(samples, detector))
+                    columns, w, t = detector_batch(samples, detector)
+                    detector.learn_many(columns, w=w, t=t)
     return detector
 
 

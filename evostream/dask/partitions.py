@@ -197,14 +197,14 @@ def _learn_frame(blank: bytes, frame: pd.DataFrame, w: Hashable | None, t: Hasha
     model = pickle.loads(blank)
     if len(frame):
         features = frame.drop(columns=[name for name in (w, t) if name is not None])
-        model.learn_many(features, *(None if name is None else frame[name] for name in (w, t)))
+        model.learn_many(features, w=None if w is None else frame[w], t=None if t is None else frame[t])
     return model
 
 
 def _learn_block(blank: bytes, names: tuple[Hashable, ...], block: np.ndarray, w: Any, t: Any) -> Any:
     model = pickle.loads(blank)
     if len(block):
-        model.learn_many(Columns(names, block), w, t)
+        model.learn_many(Columns(names, block), w=w, t=t)
     return model
 
 

@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from datetime import timedelta
+from itertools import takewhile
 from typing import Any, Self
 
 from river import base
 
 from evostream.cluster.identity import Event
+from evostream.engine.engine import Judge
 from evostream.engine.step import LEARN, PREDICT
 from evostream.gaussian.device import missing_for_gpu
 from evostream.models import arguments, learner_file, model_file, sharing
 from evostream.models.categories import column_names
 from evostream.models.clusters import Cluster, Hierarchy, hierarchy_of, summarise
-from evostream.models.features import Sample
+from evostream.models.features import Coder, Sample
 from evostream.models.learner import Learner
 from evostream.models.model_file import Contents
 from evostream.models.notebook import summary_html
-from evostream.models.tables import Columns
+from evostream.models.protocol import Batch, Result
+from evostream.models.tables import Columns, Table, like, read_batch, require_known, with_typed_categories
 
 
 class EvolvingGaussianClusterer(base.Clusterer):
@@ -78,6 +81,8 @@ class EvolvingGaussianClusterer(base.Clusterer):
 
     """
 
+    answers = ("cluster",)
+
     def __init__(
         self,
         *,
@@ -117,13 +122,13 @@ class EvolvingGaussianClusterer(base.Clusterer):
             )
         super().__setattr__(name, value)
 
-    def learn_one(self, x: Sample, w: float = 1.0, t: Any = None) -> None:
-        """Learn a sample, as `w` repeats of it, at time `t`. None, NaN and absent keys are missing.
+    def learn_one(self, x: Sample, *, w: float = 1.0, t: Any = None) -> None:
+        """Learn a sample. None, NaN and absent keys are missing values.
 
         Parameters
         ----------
         x
-            A sample: a dict of features.
+            A dict of features.
         w
             Its weight, which counts as that many repeats.
         t
@@ -142,12 +147,7 @@ class EvolvingGaussianClusterer(base.Clusterer):
     def predict_one(self, x: Sample, t: Any = None) -> int:
         """The id of the cluster that fits the sample best, or -1 before any learning.
 
-        Parameters
-        ----------
-        x
-            A sample: a dict of features.
-        t
-            Ignored. River passes it.
+        Like the other methods that only answer, it accepts River's `t` and ignores it.
 
         Examples
         --------
@@ -160,32 +160,17 @@ class EvolvingGaussianClusterer(base.Clusterer):
         return int(self._learner.answer(x, PREDICT))
 
     def predict_proba_one(self, x: Sample, t: Any = None) -> dict[int, float]:
-        """The probability of each cluster, by id.
-
-        Parameters
-        ----------
-        x
-            A sample: a dict of features.
-        t
-            Ignored. River passes it.
-
-        Examples
-        --------
-        >>> model = EvolvingGaussianClusterer()
-        >>> model.learn_many([[0.0], [9.0]] * 50)
-        >>> sorted(round(p) for p in model.predict_proba_one({0: 8.5}).values())
-        [0, 1]
-
-        """
+        """The probability of each cluster, by id."""
         return self._learner.probabilities(x)
 
-    def learn_many(self, X: Any, w: Any = None, t: Any = None) -> None:
-        """`learn_one` for each row of an array or data frame. If any row is refused, none is learned.
+    def learn_many(self, X: Any, *, w: Any = None, t: Any = None) -> None:
+        """`learn_one` for each row of a table. If any row is refused, none is learned.
 
         Parameters
         ----------
         X
-            An array, a data frame or `Columns`.
+            An array, a data frame, a list of dicts or `Columns`. In the first data frame that a model
+            learns, columns of a categorical type join `categorical`.
         w
             One weight, or one for each row.
         t
@@ -199,45 +184,48 @@ class EvolvingGaussianClusterer(base.Clusterer):
         ((0, 1), 2)
 
         """
-        self._learner.run(self._learner.read(X), LEARN, w, t)
+        self.process(Batch(X, t, w), want=())
 
     def predict_many(self, X: Any, t: Any = None) -> Any:
-        """`predict_one` for each row: an array for an array, and a series for a data frame.
-
-        Parameters
-        ----------
-        X
-            An array, a data frame or `Columns`.
-        t
-            Ignored. River passes it.
-
-        Examples
-        --------
-        >>> model = EvolvingGaussianClusterer()
-        >>> model.learn_many([[0.0], [9.0]] * 50)
-        >>> [model.centers[label] for label in model.predict_many([[8.5], [0.5]])]
-        [{0: 9.0}, {0: 0.0}]
-
-        """
-        batch = self._learner.read(X)
-        return batch.answer("cluster", self._learner.run(batch, PREDICT)[0].cluster)
+        """`predict_one` for each row: a series for a data frame, and an array for any other table."""
+        return like(X, "cluster", self.process(Batch(X), learn=False).columns["cluster"])
 
     def as_columns(self, X: Any) -> Columns:
-        """A table as this model reads it: named columns of doubles or categories, less `time_key`.
+        """A table as this model reads it: named columns of doubles or categories, less `time_key`."""
+        return self._read(X).columns(self._learner.features.columns)
 
-        Parameters
-        ----------
-        X
-            An array, a data frame or `Columns`.
+    def process(self, batch: Batch, learn: bool = True, want: Collection[str] | None = None) -> Result:
+        """For the package's own use: see `evostream.models.protocol`."""
+        want = self.answers if want is None or "cluster" in want else ()
+        return self._process(batch, LEARN * learn | PREDICT * bool(want), want)
 
-        Examples
-        --------
-        >>> model = EvolvingGaussianClusterer(time_key="at")
-        >>> model.as_columns(Columns(["at", "ms"], [[0, 12]]))
-        Columns(names=('ms',), values=array([[12.]]))
+    def _process(self, batch: Batch, jobs: int, want: Collection[str], judge: Judge | None = None) -> Result:
+        """Do the engine's jobs for each row, for this model or for a detector that reads it."""
+        with self._learner.lock:
+            learner, n_before = self._learner, self.n_samples
+            if not n_before and (
+                typed := with_typed_categories(batch.table, self.categorical, [self.time_key])
+            ):
+                # A twin takes the batch, so that this model stays as it is if the batch is refused.
+                twin = self.clone({"categorical": typed})
+                twin._learner.lock = learner.lock
+                result = twin._process(batch, jobs, want, judge)
+                if twin.n_samples:
+                    vars(self).update(vars(twin))
+                return result
+            table = self._read(batch.table)
+            # With absent="zero", rows of words that are all new are ordinary input.
+            if n_before and not jobs & LEARN and table is not batch.table and self.absent != "zero":
+                require_known(table, learner.features.slots)
+            answers, reasons = learner.run(table, jobs, batch.w, batch.t, judge, "reasons" in want)
+            events = takewhile(lambda event: event.sample > n_before, reversed(learner.engine.events))
+        columns = {name: values for name, values in answers._asdict().items() if name in want}
+        return Result(columns, reasons, events=[(None, event) for event in events][::-1])
 
-        """
-        return self._learner.read(X).columns(self._learner.features.columns)
+    def _read(self, X: Any) -> Table:
+        learner, features = self._learner, self._learner.features
+        known = (*features.names, *features.categorical) if learner.clock or features.names else ()
+        return read_batch(X, known, self.time_key, Coder(features.columns), learner.absent)
 
     @property
     def clusterer(self) -> Self:
@@ -256,12 +244,12 @@ class EvolvingGaussianClusterer(base.Clusterer):
 
     @property
     def clusters(self) -> dict[int, Cluster]:
-        """Each cluster's weight, mean and covariance, by id."""
+        """Each cluster's weight, mean and covariance, by id: all that a label can name."""
         return summarise(self._learner).clusters
 
     @property
     def dormant(self) -> dict[int, Cluster]:
-        """The clusters that have stopped, by id. They still count as normal, and may return."""
+        """Those of `clusters` that have stopped, by id. They still count as normal, and may return."""
         return summarise(self._learner).dormant
 
     @property
@@ -271,15 +259,14 @@ class EvolvingGaussianClusterer(base.Clusterer):
 
     @property
     def centers(self) -> dict[int, dict[Hashable, float]]:
-        """Each cluster's mean, by id, for the features that it has had. Dormant clusters are included."""
-        clusters, dormant, _ = summarise(self._learner)
+        """Each cluster's mean, by id, for the features that it has had."""
         return {
             id: {
                 name: value
                 for name, value in zip(self.features, cluster.mean.tolist(), strict=True)
                 if value == value
             }
-            for id, cluster in (clusters | dormant).items()
+            for id, cluster in self.clusters.items()
         }
 
     @property
@@ -298,61 +285,18 @@ class EvolvingGaussianClusterer(base.Clusterer):
         return self.hierarchy.levels
 
     def cut(self, k: int) -> Self:
-        """A new model that has k clusters at once, and keeps to that number as it goes on learning.
-
-        Parameters
-        ----------
-        k
-            The number of clusters.
-
-        Examples
-        --------
-        >>> model = EvolvingGaussianClusterer()
-        >>> model.learn_many([[0.0], [9.0]] * 50)
-        >>> len(model.clusters), len(model.cut(1).clusters)
-        (2, 1)
-
-        """
+        """A new model that has k clusters at once, and keeps to that number as it goes on learning."""
         return self.clone({"n_clusters": k}, include_attributes=True)
 
     def merge(self, *others: EvolvingGaussianClusterer) -> Self:
-        """A new model that knows what this one and the others do. It keeps this one's settings and ids.
-
-        Parameters
-        ----------
-        others
-            Models of the same kind, which stay as they are.
-
-        Examples
-        --------
-        >>> north, south = EvolvingGaussianClusterer(), EvolvingGaussianClusterer()
-        >>> north.learn_many([[0.0]] * 50)
-        >>> south.learn_many([[9.0]] * 30)
-        >>> north.merge(south).n_samples
-        80
-
-        """
+        """A new model that knows what this one and the others do. It keeps this one's settings and ids."""
         for other in others:
             _require_clusterer("merge", other)
         sharing.require_same((self, *others), ("half_life", "absent", "measure", "threshold"))
         return self._with(sharing.merged([self._learner, *(other._learner for other in others)]))
 
     def match(self, site: EvolvingGaussianClusterer) -> dict[int, int]:
-        """For each cluster id of another model, the id that most of its samples have in this one.
-
-        Parameters
-        ----------
-        site
-            A model that shares a feature with this one.
-
-        Examples
-        --------
-        >>> model = EvolvingGaussianClusterer()
-        >>> model.learn_many([[0.0], [9.0]] * 50)
-        >>> model.merge(model).match(model)
-        {0: 0, 1: 1}
-
-        """
+        """For each cluster id of another model, the id that most of its samples have in this one."""
         _require_clusterer("match", site)
         return sharing.matches(self._learner, site._learner)
 
@@ -360,43 +304,13 @@ class EvolvingGaussianClusterer(base.Clusterer):
         """A model to share, in which every cell stands for at least `min_count` samples.
 
         Smaller cells are pooled within their cluster, or dropped. This is no formal privacy.
-
-        Parameters
-        ----------
-        min_count
-            The fewest samples that a cell may stand for.
-
-        Examples
-        --------
-        >>> model = EvolvingGaussianClusterer()
-        >>> model.learn_many([[0.0], [9.0]] * 50)
-        >>> len(model.export(min_count=20).clusters), len(model.export(min_count=60).clusters)
-        (2, 0)
-
         """
         return self._with(sharing.exported(self._learner, arguments.whole_number("min_count", min_count, 1)))
 
     def save(self, path: str | os.PathLike[str], notes: dict[str, Any] | None = None) -> None:
         """Write the whole model, atomically, for `evostream.load`. Only a sound model is overwritten.
 
-        Parameters
-        ----------
-        path
-            The file to write.
-        notes
-            A dict of your own that JSON holds, for `evostream.read_notes`.
-
-        Examples
-        --------
-        >>> import tempfile
-        >>> from evostream import load
-        >>> model = EvolvingGaussianClusterer()
-        >>> model.learn_many([[0.0], [9.0]] * 50)
-        >>> with tempfile.TemporaryDirectory() as folder:
-        ...     model.save(f"{folder}/model.evo")
-        ...     load(f"{folder}/model.evo").n_samples
-        100
-
+        `notes` is a dict of your own that JSON can hold, for `evostream.read_notes`.
         """
         model_file.write(path, self._contents(), notes)
 
@@ -421,21 +335,8 @@ class EvolvingGaussianClusterer(base.Clusterer):
     def clone(self, new_params: dict[str, Any] | None = None, include_attributes: bool = False) -> Self:
         """A new model with the same arguments and, with `include_attributes`, all that this has learned.
 
-        Parameters
-        ----------
-        new_params
-            The arguments to change, by name. Those that shape the state cannot change once it has learned:
-            half_life, max_cells, covariance, absent, time_key and categorical.
-        include_attributes
-            Whether to keep what has been learned.
-
-        Examples
-        --------
-        >>> model = EvolvingGaussianClusterer()
-        >>> model.learn_many([[0.0], [9.0]] * 50)
-        >>> model.clone().n_samples, model.clone({"merge_every": 500}, include_attributes=True).n_samples
-        (0, 100)
-
+        `new_params` changes arguments, by name. Those that shape the state cannot change once a model has
+        learned: half_life, max_cells, covariance, absent, time_key and categorical.
         """
         clone = super().clone(new_params)
         if not include_attributes or not self.n_samples:

@@ -51,15 +51,6 @@ class Cluster(_Moments):
     shares: Mapping[Hashable, dict[Category | None, float]] = MappingProxyType({})
 
 
-class _Awake(dict[int, Cluster]):
-    """Lists the clusters that are awake, but `clusters[label]` holds for a dormant one's label too."""
-
-    dormant: Mapping[int, Cluster] = MappingProxyType({})
-
-    def __missing__(self, id: int) -> Cluster:
-        return self.dormant[id]
-
-
 class Clusters(NamedTuple):
     clusters: dict[int, Cluster]
     dormant: dict[int, Cluster]
@@ -92,9 +83,9 @@ def summarise(learner: Learner) -> Clusters:
     for cluster, own in zip(found, shares, strict=True):
         cluster.shares = own
     by_id = sorted(zip(tracks.id.tolist(), tracks.is_dormant.tolist(), found, strict=False))
-    awake = _Awake((id, cluster) for id, is_dormant, cluster in by_id if not is_dormant)
-    awake.dormant = dormant = {id: cluster for id, is_dormant, cluster in by_id if is_dormant}
-    return Clusters(awake, dormant, found[-1] if found[-1].weight > 0 else None)
+    dormant = {id: cluster for id, is_dormant, cluster in by_id if is_dormant}
+    clusters = {id: cluster for id, _, cluster in by_id}
+    return Clusters(clusters, dormant, found[-1] if found[-1].weight > 0 else None)
 
 
 def _shares(learner: Learner, counts: np.ndarray) -> dict[Hashable, dict[Category | None, float]]:

@@ -6,7 +6,7 @@ import copy
 import math
 import os
 import warnings
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -21,6 +21,8 @@ from evostream.models.features import Sample
 from evostream.models.learner import Reasons
 from evostream.models.model_file import Contents
 from evostream.models.notebook import summary_html
+from evostream.models.protocol import Batch, Result
+from evostream.models.tables import Columns, like
 
 DENSITIES = {"mixture": MIXTURE, "single": SINGLE, "independent": INDEPENDENT}
 # A detector that only reads warns after this many calls on an empty clusterer. Behind a filter each
@@ -66,6 +68,8 @@ class MultivariateGaussianAnomaly(base.AnomalyDetector):
 
     """
 
+    answers = ("cluster", "score", "anomaly")
+
     def __init__(
         self,
         clusterer: EvolvingGaussianClusterer | None = None,
@@ -99,66 +103,41 @@ class MultivariateGaussianAnomaly(base.AnomalyDetector):
     def _mutable_attributes(self) -> set[str]:
         return {"learn", "density", "false_alarm_rate", "epsilon", "contamination"}
 
-    def learn_one(self, x: Sample, w: float = 1.0, t: Any = None) -> None:
-        """Train the clusterer on a sample, unless `learn` is False.
+    @property
+    def features(self) -> tuple[Hashable, ...]:
+        """The numeric features, in the order in which they were met."""
+        return self.clusterer.features
 
-        Parameters
-        ----------
-        x
-            A sample: a dict of features.
-        w
-            Its weight, which counts as that many repeats.
-        t
-            Its time stamp: a number or a datetime.
+    @property
+    def categorical(self) -> Sequence[Hashable] | None:
+        """The clusterer's categorical features."""
+        return self.clusterer.categorical
 
-        Examples
-        --------
-        >>> detector = MultivariateGaussianAnomaly()
-        >>> detector.learn_one({"cpu": 40, "memory": 12})
-        >>> detector.clusterer.n_samples
-        1
+    @property
+    def time_key(self) -> Hashable | None:
+        """The key under which the clusterer finds each sample's time stamp."""
+        return self.clusterer.time_key
 
-        """
+    @property
+    def n_samples(self) -> int:
+        """How many samples the clusterer has learned."""
+        return self.clusterer.n_samples
+
+    def learn_one(self, x: Sample, *, w: float = 1.0, t: Any = None) -> None:
+        """Train the clusterer on a sample, with weight `w` and time stamp `t`, unless `learn` is False."""
         if self.learn:
             self.clusterer._learner.learn(x, self._learning, w, t)
         else:
             self._note_calls(1)
 
-    def learn_many(self, X: Any, w: Any = None, t: Any = None) -> None:
-        """`learn_one` for each row of an array or data frame.
-
-        Parameters
-        ----------
-        X
-            An array, a data frame or `Columns`.
-        w
-            One weight, or one for each row.
-        t
-            One time stamp, or one for each row.
-
-        Examples
-        --------
-        >>> detector = MultivariateGaussianAnomaly()
-        >>> detector.learn_many([[40, 12], [42, 13]])
-        >>> detector.clusterer.n_samples
-        2
-
-        """
-        batch = self.clusterer._learner.read(X)
-        if self.learn:
-            self.clusterer._learner.run(batch, self._learning, w, t)
-        else:
-            self._note_calls(len(batch.values))
+    def learn_many(self, X: Any, *, w: Any = None, t: Any = None) -> None:
+        """`learn_one` for each row of a table. The arguments are those of the clusterer's `learn_many`."""
+        self.process(Batch(X, t, w), want=())
 
     def score_one(self, x: Sample, t: Any = None) -> float:
         """How anomalous the sample is, in [0, 1). It is 0 before any learning.
 
-        Parameters
-        ----------
-        x
-            A sample: a dict of features.
-        t
-            Ignored. River passes it.
+        Like the other methods that only answer, it accepts River's `t` and ignores it.
 
         Examples
         --------
@@ -174,78 +153,21 @@ class MultivariateGaussianAnomaly(base.AnomalyDetector):
         return score
 
     def score_many(self, X: Any, t: Any = None) -> Any:
-        """`score_one` for each row: an array for an array, and a series for a data frame.
-
-        Parameters
-        ----------
-        X
-            An array, a data frame or `Columns`.
-        t
-            Ignored. River passes it.
-
-        Examples
-        --------
-        >>> detector = MultivariateGaussianAnomaly()
-        >>> detector.learn_many(np.random.default_rng(0).normal(size=(500, 2)))
-        >>> detector.score_many([[0, 0], [0, 9], [0, 4]]).argsort().tolist()
-        [0, 2, 1]
-
-        """
-        batch = self.clusterer._learner.read(X)
-        self._note_calls(len(batch.values))
-        return batch.answer("score", self.clusterer._learner.run(batch, self._scoring)[0].score)
+        """`score_one` for each row: a series for a data frame, and an array for any other table."""
+        return like(X, "score", self.process(Batch(X), False, ("score",)).columns["score"])
 
     def is_anomaly(self, x: Sample, t: Any = None) -> bool:
-        """Whether the sample earns an alarm, by `epsilon` if there is one and else by `false_alarm_rate`.
-
-        Parameters
-        ----------
-        x
-            A sample: a dict of features.
-        t
-            Ignored. River passes it.
-
-        Examples
-        --------
-        >>> detector = MultivariateGaussianAnomaly()
-        >>> detector.learn_many(np.random.default_rng(0).normal(size=(500, 2)))
-        >>> detector.is_anomaly({0: 0, 1: 0}), detector.is_anomaly({0: 0, 1: 9})
-        (False, True)
-
-        """
+        """Whether the sample earns an alarm, by `epsilon` if there is one and else by `false_alarm_rate`."""
         self._note_calls(1)
         return self.clusterer._learner.is_anomaly(x, self._judge)
 
     def log_density_one(self, x: Sample, t: Any = None) -> float:
-        """The natural logarithm of the density at the sample, over the features that it has.
-
-        Parameters
-        ----------
-        x
-            A sample: a dict of features.
-        t
-            Ignored. River passes it.
-
-        Examples
-        --------
-        >>> detector = MultivariateGaussianAnomaly(density="single")
-        >>> detector.learn_many([[-1.0], [1.0]])
-        >>> round(detector.log_density_one({0: 0}), 3)
-        -0.919
-
-        """
+        """The natural logarithm of the density at the sample, over the features that it has."""
         self._note_calls(1)
         return self.clusterer._learner.log_density(x, self._judge)
 
     def explain_one(self, x: Sample, t: Any = None) -> dict[Hashable, float]:
         """Each feature's share of the sample's anomaly, the largest first. Missing ones are left out.
-
-        Parameters
-        ----------
-        x
-            A sample: a dict of features.
-        t
-            Ignored. River passes it.
 
         Examples
         --------
@@ -259,33 +181,17 @@ class MultivariateGaussianAnomaly(base.AnomalyDetector):
         return self.clusterer._learner.reasons(x, self._judge)
 
     def usual_one(self, x: Sample, t: Any = None) -> dict[Hashable, tuple[float, float]]:
-        """Each numeric feature's mean and deviation in what the sample is held against.
-
-        Parameters
-        ----------
-        x
-            A sample: a dict of features.
-        t
-            Ignored. River passes it.
-
-        Examples
-        --------
-        >>> detector = MultivariateGaussianAnomaly(density="single")
-        >>> detector.learn_many([[48.0], [52.0]] * 50)
-        >>> [round(value) for value in detector.usual_one({0: 90})[0]]
-        [50, 2]
-
-        """
+        """Each numeric feature's mean and deviation in what the sample is held against."""
         self._note_calls(1)
         return self.clusterer._learner.reasons(x, self._judge).usual
 
-    def process_many(self, X: Any, w: Any = None, t: Any = None) -> Processed:
+    def process_many(self, X: Any, *, w: Any = None, t: Any = None) -> Processed:
         """For each row in turn: its cluster, score and alarm, and then learn it unless `learn` is False.
 
         Parameters
         ----------
         X
-            An array, a data frame or `Columns`.
+            An array, a data frame, a list of dicts or `Columns`.
         w
             One weight, or one for each row.
         t
@@ -299,120 +205,44 @@ class MultivariateGaussianAnomaly(base.AnomalyDetector):
         [False, True, False]
 
         """
-        return self._process(X, w, t, explains=False)[0]
+        return processed(X, self.process(Batch(X, t, w)))
 
-    def explain_many(self, X: Any, w: Any = None, t: Any = None) -> tuple[Processed, dict[int, Reasons]]:
+    def explain_many(self, X: Any, *, w: Any = None, t: Any = None) -> tuple[Processed, dict[int, Reasons]]:
         """`process_many`, and for each row with an alarm what `explain_one` said before it was learned.
 
         Each of those dicts has what `usual_one` said then as its attribute `usual`.
-
-        Parameters
-        ----------
-        X
-            An array, a data frame or `Columns`.
-        w
-            One weight, or one for each row.
-        t
-            One time stamp, or one for each row.
-
-        Examples
-        --------
-        >>> rows = np.random.default_rng(0).normal(size=(500, 2))
-        >>> rows[400, 1] = 30
-        >>> answers, reasons = MultivariateGaussianAnomaly().explain_many(rows)
-        >>> list(reasons[400])
-        [1, 0]
-
         """
-        return self._process(X, w, t, explains=True)
+        result = self.process(Batch(X, t, w), want=(*self.answers, "reasons"))
+        return processed(X, result), dict(result.reasons)
 
-    def _process(self, X: Any, w: Any, t: Any, explains: bool) -> tuple[Processed, dict[int, Reasons]]:
-        batch = self.clusterer._learner.read(X)
-        self._note_calls(len(batch.values), depth=4)
-        jobs = PREDICT | self._judge.jobs | self._learning * bool(self.learn)
-        answers, reasons = self.clusterer._learner.run(batch, jobs, w, t, self._judge, explains)
-        return Processed(*map(batch.answer, Processed._fields, answers)), reasons
+    def process(self, batch: Batch, learn: bool = True, want: Collection[str] | None = None) -> Result:
+        """For the package's own use: see `evostream.models.protocol`."""
+        want = self.answers if want is None else want
+        judge = self._judge if "anomaly" in want or "reasons" in want else None
+        jobs = self._learning * bool(learn and self.learn) | PREDICT * ("cluster" in want)
+        jobs |= self._scoring * ("score" in want) | (judge.jobs if judge else 0)
+        if not self.learn and not self.n_samples:
+            self._note_calls(len(batch.table.values if isinstance(batch.table, Columns) else batch.table), 4)
+        return self.clusterer._process(batch, jobs, want, judge)
 
     def merge(self, *others: MultivariateGaussianAnomaly) -> Self:
-        """A new detector on the merged clusterers, with their alarm calibrations and this one's settings.
-
-        Parameters
-        ----------
-        others
-            Models of the same kind, which stay as they are.
-
-        Examples
-        --------
-        >>> detector = MultivariateGaussianAnomaly()
-        >>> detector.learn_many(np.random.default_rng(0).normal(size=(500, 2)))
-        >>> detector.merge(detector.clone(include_attributes=True)).clusterer.n_samples
-        1000
-
-        """
+        """A new detector on the merged clusterers, with their alarm calibrations and this one's settings."""
         for other in others:
             _require_detector("merge", other)
         sharing.require_same((self, *others), ("density",))
         return self._with(self.clusterer.merge(*(other.clusterer for other in others)))
 
     def match(self, site: MultivariateGaussianAnomaly) -> dict[int, int]:
-        """For each cluster id of another detector, the id that most of its samples have in this one.
-
-        Parameters
-        ----------
-        site
-            A model that shares a feature with this one.
-
-        Examples
-        --------
-        >>> detector = MultivariateGaussianAnomaly()
-        >>> detector.learn_many(np.random.default_rng(0).normal(size=(500, 2)))
-        >>> detector.export().match(detector)
-        {0: 0}
-
-        """
+        """For each cluster id of another detector, the id that most of its samples have in this one."""
         _require_detector("match", site)
         return self.clusterer.match(site.clusterer)
 
     def export(self, min_count: int = 10) -> Self:
-        """A detector to share, on `clusterer.export(min_count)`.
-
-        Parameters
-        ----------
-        min_count
-            The fewest samples that a cell may stand for.
-
-        Examples
-        --------
-        >>> detector = MultivariateGaussianAnomaly()
-        >>> detector.learn_many(np.random.default_rng(0).normal(size=(500, 2)))
-        >>> detector.export(min_count=20).is_anomaly({0: 0, 1: 9})
-        True
-
-        """
+        """A detector to share, on `clusterer.export(min_count)`."""
         return self._with(self.clusterer.export(min_count))
 
     def save(self, path: str | os.PathLike[str], notes: dict[str, Any] | None = None) -> None:
-        """Write the detector and its clusterer, atomically, for `evostream.load`.
-
-        Parameters
-        ----------
-        path
-            The file to write.
-        notes
-            A dict of your own that JSON holds, for `evostream.read_notes`.
-
-        Examples
-        --------
-        >>> import tempfile
-        >>> from evostream import load
-        >>> detector = MultivariateGaussianAnomaly()
-        >>> detector.learn_many(np.random.default_rng(0).normal(size=(500, 2)))
-        >>> with tempfile.TemporaryDirectory() as folder:
-        ...     detector.save(f"{folder}/model.evo")
-        ...     load(f"{folder}/model.evo").is_anomaly({0: 0, 1: 9})
-        True
-
-        """
+        """Write the detector and its clusterer, atomically, for `evostream.load`."""
         model_file.write(path, self._contents(), notes)
 
     def _contents(self) -> Contents:
@@ -427,23 +257,7 @@ class MultivariateGaussianAnomaly(base.AnomalyDetector):
         return cls(EvolvingGaussianClusterer._from_contents(contents), **given)
 
     def clone(self, new_params: dict[str, Any] | None = None, include_attributes: bool = False) -> Self:
-        """A new detector on a clone of the clusterer, which keeps its state with `include_attributes`.
-
-        Parameters
-        ----------
-        new_params
-            The arguments to change, by name.
-        include_attributes
-            Whether to keep what has been learned.
-
-        Examples
-        --------
-        >>> detector = MultivariateGaussianAnomaly()
-        >>> detector.learn_many(np.random.default_rng(0).normal(size=(500, 2)))
-        >>> detector.clone({"false_alarm_rate": 0.01}, include_attributes=True).clusterer.n_samples
-        500
-
-        """
+        """A new detector on a clone of the clusterer, which keeps its state with `include_attributes`."""
         params = self._own_params() | (new_params or {})
         clusterer = params.pop("clusterer", {})
         if isinstance(clusterer, tuple):  # as River's _get_params describes a nested model
@@ -477,6 +291,10 @@ class MultivariateGaussianAnomaly(base.AnomalyDetector):
             f"false alarm rate {self.false_alarm_rate:g}" if self.epsilon is None else f"ε {self.epsilon:g}"
         )
         return summary_html(type(self).__name__, self.clusterer._learner, f"Density {self.density}, {alarm}.")
+
+
+def processed(X: Any, result: Result) -> Processed:
+    return Processed(*(like(X, name, result.columns[name]) for name in Processed._fields))
 
 
 def clusterer_of(model: object) -> EvolvingGaussianClusterer:

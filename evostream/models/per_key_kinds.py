@@ -21,6 +21,7 @@ from evostream.models.per_key import LEARNS, PASSES, READS, PerKey
 from evostream.models.per_key_roster import Stay
 from evostream.models.per_key_rows import KeyedRows
 from evostream.models.per_key_shelf import Reply
+from evostream.models.tables import like
 
 # What a blank model answers, which stands for the rows of unknown keys.
 _BLANK = {"cluster": np.int64(-1), "score": np.float64(0), "anomaly": np.False_, "incident": np.int64(-1)}
@@ -55,7 +56,9 @@ def _column(name: str, rows: KeyedRows, parts: Iterable[tuple[Stay, Any]]) -> np
 
 
 def _only_answer(name: str, rows: KeyedRows, replies: list[tuple[Stay, Reply]]) -> Any:
-    return rows.batch.answer(name, _column(name, rows, ((stay, reply.answer) for stay, reply in replies)))
+    return like(
+        rows.batch.frame, name, _column(name, rows, ((stay, reply.answer) for stay, reply in replies))
+    )
 
 
 def _processed(rows: KeyedRows, parts: list[tuple[Stay, Processed]]) -> Processed:
@@ -63,7 +66,7 @@ def _processed(rows: KeyedRows, parts: list[tuple[Stay, Processed]]) -> Processe
         name: _column(name, rows, ((stay, getattr(part, name)) for stay, part in parts))
         for name in Processed._fields
     }
-    return Processed(*map(rows.batch.answer, columns, columns.values()))
+    return Processed(*(like(rows.batch.frame, *column) for column in columns.items()))
 
 
 class _Shareable(PerKey):

@@ -105,7 +105,7 @@ def read_rows(X: Any, keys: Any, w: Any, t: Any, by: Names, known: Names, model:
     kind, _ = clock.read_stamps(t, len(values))
     if t is not None:
         arguments["t"] = np.broadcast_to(unmasked(t), len(values))
-    return KeyedRows(Batch(tuple(names), values, None, frame), _grouped(keys, by), arguments, kind)
+    return KeyedRows(Batch(tuple(names), values, None, X), _grouped(keys, by), arguments, kind)
 
 
 def _part_frame(frame: Any, by: Names, time_key: Hashable | None) -> tuple[Any, list[list[Any]], Any]:

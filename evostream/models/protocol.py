@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
@@ -20,6 +20,8 @@ class Batch(NamedTuple):
     t: Any = None  # stamps, as numbers or datetimes, unless the table has them under the model's time_key
     w: Any = None  # weights, which a monitor refuses
     keys: Any = None  # for a fleet, each row's key, unless the table has them under `by`
+    muted: Any = None  # for monitors, whether each row is in maintenance: it opens nothing and is not learned
+    is_muted: Callable[[Hashable, Any], bool] | None = None  # the same by key and stamp, for silent keys
 
 
 class KeyedChange(NamedTuple):
@@ -37,6 +39,8 @@ class Result(NamedTuple):
     columns: dict[str, np.ndarray]  # the wanted ones of the model's `answers`, with a value for each row
     reasons: Mapping[int, Any] = MappingProxyType({})  # for each row with an alarm, each feature's share
     expected: Any = None  # a monitor's `Band`: three arrays of rows by `model.features`
+    values: Any = None  # with `expected`, in the same layout: what was judged, a counter as its rate
+    rates: Any = None  # and whether each of those values is a rate
     changes: Sequence[KeyedChange] = ()  # in the order of their rows
     events: Sequence[tuple[Hashable, Any]] = ()  # (key, Event) for each change in the set of clusters
 

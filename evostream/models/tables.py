@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from types import MappingProxyType
@@ -10,9 +11,9 @@ from typing import Any, NamedTuple
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from evostream.limits import MAX_MAGNITUDE
+from evostream.limits import MAX_FEATURES, MAX_MAGNITUDE
 from evostream.models.categories import Category
-from evostream.models.features import Coder, as_number, not_a_number, too_large
+from evostream.models.features import Coder, as_number, not_a_number, numbers_in, too_large
 
 
 class Columns(NamedTuple):
@@ -39,8 +40,8 @@ class Columns(NamedTuple):
     values: np.ndarray
 
 
-class Batch(NamedTuple):
-    """A table that has been checked."""
+class Table(NamedTuple):
+    """A table that has been checked, with categories as their codes."""
 
     names: tuple[Hashable, ...]
     values: np.ndarray
@@ -56,32 +57,74 @@ class Batch(NamedTuple):
                 values[:, at] = [self.categories.get(code) for code in self.values[:, at].tolist()]
         return Columns(self.names, values)
 
-    def answer(self, name: str, values: np.ndarray) -> Any:
-        """An array for an array, and for a frame a series of its own library, with its index."""
-        if self.frame is None:
-            return values
-        series = nw.new_series(name, values, backend=self.frame.implementation).to_native()
-        if (index := nw.maybe_get_index(self.frame)) is not None:
-            series.index = index
-        return series
+
+Batch = Table
+
+
+def frame_of(X: Any) -> Any:
+    """The narwhals frame around a pandas, Polars or Arrow table, and None for anything else."""
+    if isinstance(X, np.ndarray | list | tuple):
+        return None
+    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def is_dicts(X: Any) -> bool:
+    return type(X) in (list, tuple) and len(X) > 0 and isinstance(X[0], Mapping)
+
+
+def like(X: Any, name: str, values: np.ndarray) -> Any:
+    """An answer for each row of X: an array, or for a data frame a series like its columns."""
+    if (frame := frame_of(X)) is None:
+        return values
+    series = nw.new_series(name, values, backend=frame.implementation).to_native()
+    if (index := nw.maybe_get_index(frame)) is not None:
+        series.index = index
+    return series
+
+
+def with_typed_categories(X: Any, categorical: Any, others: Collection[Hashable]) -> list[Hashable] | None:
+    """`categorical` and the columns that X's own types call categorical, or None if that adds none."""
+    frame, named = frame_of(X), list(() if categorical is None else categorical)
+    typed = () if frame is None else frame.schema.items()
+    found = [name for name, dtype in typed if dtype in (nw.Categorical, nw.Enum)]
+    found = [name for name in found if name not in named and name not in others]
+    return named + found if found else None
+
+
+def require_known(table: Table, known: Collection[Hashable]) -> None:
+    """A model that only answers would take every value for missing, and call every row normal."""
+    if known and table.names and set(known).isdisjoint(table.names):
+        raise ValueError(
+            f"The model knows none of the table's columns, such as {table.names[0]!r}. It has learned "
+            f"{list(known)!r:.100}. Name the columns as they were named for learning, or give an array."
+        )
 
 
 def read_batch(
-    X: Any, known: tuple[Hashable, ...], time_key: Hashable | None, coder: Coder | None = None
-) -> Batch:
-    """Check a whole table before any of it is used. `known` are the model's features, in order."""
+    X: Any,
+    known: tuple[Hashable, ...],
+    time_key: Hashable | None,
+    coder: Coder | None = None,
+    absent: float = math.nan,
+) -> Table:
+    """Check a whole table before any of it is used.
+
+    `known` are the model's features, in order, and `absent` is the value of a number that a dict lacks.
+    """
+    if isinstance(X, Table):
+        return X
     coder = coder or Coder({})
-    frame = (
-        None if isinstance(X, np.ndarray | Columns) else nw.from_native(X, eager_only=True, pass_through=True)
-    )
-    if isinstance(frame, nw.DataFrame):
+    if (frame := frame_of(X)) is not None:
         is_stamped = time_key is not None and time_key in frame.columns
         names = tuple(name for name in frame.columns if not is_stamped or name != time_key)
         values = np.empty((len(frame), len(names)))
         for index, name in enumerate(names):
             values[:, index] = _series_as_doubles(name, frame.get_column(name), coder)
-        stamps = frame.get_column(time_key).to_numpy() if is_stamped else None  # type: ignore[arg-type]
-        batch = Batch(names, values, stamps, frame)
+        stamps = frame.get_column(time_key).to_numpy() if is_stamped else None
+        batch = Table(names, values, stamps, frame)
+    elif is_dicts(X):
+        batch = _read_dicts(X, time_key, coder, absent)
     else:
         batch = _read_array(X, known, time_key, coder)
     values = batch.values
@@ -105,7 +148,26 @@ def unmasked(values: Any) -> np.ndarray:
     return np.where(np.ma.getmaskarray(values), blank, values.data)
 
 
-def _read_array(X: Any, known: tuple[Hashable, ...], time_key: Hashable | None, coder: Coder) -> Batch:
+def _read_dicts(samples: Sequence[Any], time_key: Hashable | None, coder: Coder, absent: float) -> Table:
+    rows = [numbers_in(x, time_key, coder if coder.columns else None) for x in samples]
+    places = {name: place for place, name in enumerate(dict.fromkeys(name for row in rows for name in row))}
+    if len(places) > MAX_FEATURES:
+        raise ValueError(
+            f"The dicts have {len(places):,} different keys, but the limit is {MAX_FEATURES:,} features. "
+            "Select or hash them."
+        )
+    values = np.full((len(rows), len(places)), math.nan)
+    blank = [math.nan if name in coder.columns else absent for name in places]
+    for own, row in zip(values, rows, strict=True):
+        if row:
+            own[:] = blank
+            own[[places[name] for name in row]] = list(row.values())
+    is_stamped = time_key is not None and any(time_key in x for x in samples)
+    stamps = np.array([x.get(time_key) for x in samples], object) if is_stamped else None
+    return Table(tuple(places), values, stamps, None)
+
+
+def _read_array(X: Any, known: tuple[Hashable, ...], time_key: Hashable | None, coder: Coder) -> Table:
     given = X.values if isinstance(X, Columns) else X
     if hasattr(given, "toarray"):
         raise TypeError("X is a sparse matrix. Give X.toarray(), a slice of rows at a time if it is large.")
@@ -114,12 +176,12 @@ def _read_array(X: Any, known: tuple[Hashable, ...], time_key: Hashable | None, 
     except ValueError:
         raise ValueError("The rows of X differ in length. Fill the short ones with NaN.") from None
     if array.shape == (0,):
-        return Batch(known, np.empty((0, len(known))), None, None)
+        return Table(known, np.empty((0, len(known))), None, None)
     if array.ndim != 2:
         raise ValueError(
-            f"X must be a 2-D array or an eager data frame with a row for each sample, "
+            f"X must be a 2-D array, an eager data frame or a list of dicts with a row for each sample, "
             f"not {type(X).__name__} of shape {array.shape}. "
-            "Use X.reshape(-1, 1) for one feature, and the _one methods for dicts."
+            "Use X.reshape(-1, 1) for one feature, and the _one methods for one dict."
         )
     names = tuple(X.names) if isinstance(X, Columns) else positional_names(array.shape[1], known, time_key)
     if len(names) != array.shape[1] or len(set(names)) != len(names):
@@ -139,7 +201,7 @@ def _read_array(X: Any, known: tuple[Hashable, ...], time_key: Hashable | None, 
             _column_as_doubles(name, column, coder) for name, column in zip(names, array.T, strict=True)
         ]
         array = np.array(columns, float).reshape(array.shape[::-1]).T
-    return Batch(names, array.astype(np.float64, copy=False), stamps, None)
+    return Table(names, array.astype(np.float64, copy=False), stamps, None)
 
 
 def positional_names(

@@ -85,7 +85,7 @@ def test_columns_and_settings_reach_the_model(evostream):
     clusterer = EvolvingGaussianClusterer(half_life=timedelta(minutes=10), max_cells=32)
     detector = MultivariateGaussianAnomaly(clusterer, density="single")
     assert answers(evostream("run", "--config", "a.toml", *flags.split()).out) == as_rows(
-        detector.process_many(Columns(("x", "y"), VALUES), weights, times)
+        detector.process_many(Columns(("x", "y"), VALUES), w=weights, t=times)
     )
 
 

@@ -127,7 +127,7 @@ def test_a_cluster_that_stops_is_dormant_and_returns_under_its_id():
     staying, leaving = model.predict_many([[0, 0], [20, 0]]).tolist()
     before = model.clusters[leaving]
     detector.learn_many(around([[0, 0]], 20_000, seed=1))
-    assert (list(model.clusters), list(model.dormant)) == ([staying], [leaving])
+    assert (set(model.clusters), list(model.dormant)) == ({staying, leaving}, [leaving])
     assert model.predict_one({0: 20, 1: 0}) == leaving and leaving in model.centers
     assert model.clusters[leaving].weight == before.weight
     answers = detector.process_many(around([[0, 0], [20, 0]], 1000, seed=2))

@@ -163,8 +163,7 @@ def test_python_cannot_swap_an_array_under_the_kernels():
 @pytest.mark.slow
 def test_odd_streams_pass_with_bounds_checks():
     tests = [
-        Path(__file__).parents[1] / "models" / name
-        for name in ("test_properties.py", "test_categories.py")
+        Path(__file__).parents[1] / "models" / name for name in ("test_properties.py", "test_categories.py")
     ]
     command = [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", *map(str, tests)]
     result = subprocess.run(

@@ -28,7 +28,7 @@ def taught(model, samples):
 
 def clusterer_on(X, w=None, t=None, **arguments):
     model = EvolvingGaussianClusterer(**arguments)
-    model.learn_many(X, w, t)
+    model.learn_many(X, w=w, t=t)
     return model
 
 

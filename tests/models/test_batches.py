@@ -37,7 +37,7 @@ def one_by_one(detector, samples, w=None, t=None):
     answers = []
     for index, x in enumerate(samples):
         answers.append((detector.clusterer.predict_one(x), detector.score_one(x), detector.is_anomaly(x)))
-        detector.learn_one(x, 1.0 if w is None else w[index], None if t is None else t[index])
+        detector.learn_one(x, w=1.0 if w is None else w[index], t=None if t is None else t[index])
     return answers
 
 
@@ -65,8 +65,8 @@ def test_batches_may_be_cut_anywhere(rows, arguments):
     for cuts in ([0, 500], [0, 0, 1, 2, 16, 17, 100, 101, 333, 333, 500]):
         processing, learning, found = new_detector(**arguments), new_detector(**arguments), []
         for part in itertools.starmap(slice, itertools.pairwise(cuts)):
-            found += rows_of(processing.process_many(rows[part], w[part], t[part]))
-            learning.learn_many(rows[part], w[part], t[part])
+            found += rows_of(processing.process_many(rows[part], w=w[part], t=t[part]))
+            learning.learn_many(rows[part], w=w[part], t=t[part])
         assert found == answers
         assert knowledge(processing) == knowledge(learning) == knowledge(expected)
 

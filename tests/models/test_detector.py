@@ -40,7 +40,7 @@ def test_densities_and_their_marginals_are_scipys(density, kept):
 def test_densities_follow_weights_and_forgetting(density):
     w = np.random.default_rng(0).uniform(0.5, 2, 2000)
     detector = MultivariateGaussianAnomaly(EvolvingGaussianClusterer(half_life=300), density=density)
-    detector.learn_many(SERVERS, w)
+    detector.learn_many(SERVERS, w=w)
     expected = gaussian_of(SERVERS, density, w * 2 ** (np.arange(-1999, 1) / 300))
     assert detector.log_density_one(LEAK) == pytest.approx(expected.logpdf(list(LEAK.values())), rel=1e-8)
 

@@ -133,18 +133,18 @@ def test_a_sample_must_be_a_mapping(detector, x):
     ids=range(11),
 )
 def test_a_bad_weight_is_refused(detector, w):
-    assert_refused(detector, ["learn_one"], GOOD, w, match="weight w")
-    assert_refused(detector, ["learn_one"], GOOD | {"new": 1}, w, match="weight w")
+    assert_refused(detector, ["learn_one"], GOOD, w=w, match="weight w")
+    assert_refused(detector, ["learn_one"], GOOD | {"new": 1}, w=w, match="weight w")
     weights = np.array([1, None], object)
     weights[1] = w
-    assert_refused(detector, ["learn_many", "process_many"], np.ones((2, 3)), weights, match="weight w")
+    assert_refused(detector, ["learn_many", "process_many"], np.ones((2, 3)), w=weights, match="weight w")
 
 
 @pytest.mark.parametrize("w", [True, np.True_, np.int8(2), np.float32(0.5), Decimal(2), Fraction(1, 2)])
 def test_a_weight_is_any_number(w):
     model = EvolvingGaussianClusterer()
-    model.learn_one(GOOD, w)
-    model.learn_many(Columns(NAMES, np.array([list(GOOD.values())])), [w])
+    model.learn_one(GOOD, w=w)
+    model.learn_many(Columns(NAMES, np.array([list(GOOD.values())])), w=[w])
     assert [cluster.weight for cluster in model.clusters.values()] == [2 * float(w)]
 
 
@@ -164,7 +164,9 @@ BAD_TABLES = {
     "too narrow": (np.ones((2, 2)), "2 columns.*3 features"),
     "one row": (np.ones(3), "2-D"),
     "three axes": (np.ones((2, 3, 1)), "2-D"),
-    "dicts": (SAMPLES[:2], "_one methods"),
+    "one dict": (SAMPLES[0], "_one methods"),
+    "text in a dict": ([SAMPLES[0], {"b": "five"}], "'b'.*five"),
+    "a row among dicts": ([SAMPLES[0], [1, 2, 3]], "must be a dict"),
     "lazy": (pl.LazyFrame({"a": [1.0]}), "eager"),
     "sparse": (sparse.csr_array(np.ones((2, 3))), "toarray"),
     "ragged": ([[1, 2, 3], [4, 5]], "differ in length"),

@@ -100,10 +100,10 @@ def test_weights_stamps_and_reasons_go_with_their_rows():
     (X, keys), w, t = stream(400, "xy"), np.arange(400) % 3 + 1, np.arange(400.0)
     X[390:, 1] += 100
     fleet = PerKey(detector(half_life=500), by="host")
-    answers, reasons = fleet.explain_many(Columns(NAMES, X), w, t, keys=keys)
+    answers, reasons = fleet.explain_many(Columns(NAMES, X), w=w, t=t, keys=keys)
     assert list(reasons) == np.flatnonzero(answers.anomaly).tolist() != []
     rows, lone = np.flatnonzero(np.array(keys) == "y"), detector(half_life=500)
-    _, expected = lone.explain_many(Columns(NAMES, X[rows]), w[rows], t[rows])
+    _, expected = lone.explain_many(Columns(NAMES, X[rows]), w=w[rows], t=t[rows])
     assert knowledge(fleet["y"]) == knowledge(lone)
     assert expected and all(reasons[rows[row]] == shares for row, shares in expected.items())
 

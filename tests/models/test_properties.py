@@ -95,7 +95,7 @@ def assert_sound(detector, rows):
 def test_every_answer_is_finite(recipe, arguments, density):
     rows, w = stream_of(*recipe)
     detector = MultivariateGaussianAnomaly(EvolvingGaussianClusterer(**arguments), density=density)
-    scores = detector.process_many(rows, w).score
+    scores = detector.process_many(rows, w=w).score
     assert ((scores >= 0) & (scores < 1)).all()
     assert_sound(detector, rows)
 
@@ -138,10 +138,10 @@ def test_a_batch_cut_by_a_restart_equals_sample_by_sample(recipe, arguments, den
     expected = []
     for x, weight in zip(samples, w, strict=True):
         expected.append(one.score_one(x))
-        one.learn_one(x, weight)
-    found = many.process_many(rows[:cut], w[:cut]).score.tolist()
+        one.learn_one(x, w=weight)
+    found = many.process_many(rows[:cut], w=w[:cut]).score.tolist()
     many = pickle.loads(pickle.dumps(many))
-    found += many.process_many(rows[cut:], w[cut:]).score.tolist()
+    found += many.process_many(rows[cut:], w=w[cut:]).score.tolist()
     assert found == expected
     assert knowledge(many) == knowledge(one)
 
