@@ -15,14 +15,14 @@ if TYPE_CHECKING:
     from evostream.models.clusters import Hierarchy as Hierarchy
     from evostream.models.detector import MultivariateGaussianAnomaly as MultivariateGaussianAnomaly
     from evostream.models.detector import Processed as Processed
-    from evostream.models.model_file import ModelFileError as ModelFileError
-    from evostream.models.model_file import load as load
-    from evostream.models.model_file import read_notes as read_notes
+    from evostream.models.fleet import RetiredKeysWarning as RetiredKeysWarning
+    from evostream.models.loading import load as load
     from evostream.models.monitor import Monitor as Monitor
     from evostream.models.per_key import PerKey as PerKey
-    from evostream.models.per_key import RetiredKeysWarning as RetiredKeysWarning
     from evostream.models.tables import Columns as Columns
     from evostream.models.warming import compile_kernels as compile_kernels
+    from evostream.store import ModelFileError as ModelFileError
+    from evostream.store import read_notes as read_notes
 
 # Each name is imported when it is first used, so that `evostream --help` need not wait for Numba.
 _HOMES = {
@@ -31,15 +31,15 @@ _HOMES = {
     "Event": "cluster.identity",
     "EvolvingGaussianClusterer": "models.clusterer",
     "Hierarchy": "models.clusters",
-    "ModelFileError": "models.model_file",
+    "ModelFileError": "store",
     "Monitor": "models.monitor",
     "MultivariateGaussianAnomaly": "models.detector",
     "PerKey": "models.per_key",
     "Processed": "models.detector",
-    "RetiredKeysWarning": "models.per_key",
+    "RetiredKeysWarning": "models.fleet",
     "compile_kernels": "models.warming",
-    "load": "models.model_file",
-    "read_notes": "models.model_file",
+    "load": "models.loading",
+    "read_notes": "store",
     "merge_moments": "gaussian.moments",
     "merge_overlapping": "gaussian.merge_pass",
     "overlap_matrix": "gaussian.matrix",

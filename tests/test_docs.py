@@ -10,7 +10,7 @@ import pytest
 import evostream
 import evostream.dask
 from evostream import generators, plot, report
-from evostream.models import per_key_kinds
+from evostream.models import per_key
 
 ROOT = Path(__file__).parent.parent
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
@@ -64,7 +64,7 @@ def public_objects():
     named = [getattr(module, name) for module in modules for name in module.__all__]
     named += generators.GENERATORS.values()
     yield from named
-    for thing in [*named, *per_key_kinds._CLASSES.values()]:
+    for thing in [*named, *(per_key.PerKeyClusterer, per_key.PerKeyDetector, per_key.PerKeyMonitor)]:
         for base in getattr(thing, "__mro__", ()):
             if base.__module__.startswith("evostream"):
                 members = (member for name, member in vars(base).items() if not name.startswith("_"))

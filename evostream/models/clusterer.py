@@ -11,16 +11,16 @@ from typing import Any, Self
 
 from river import base
 
+from evostream import store
 from evostream.cluster.identity import Event
 from evostream.engine.engine import Judge
 from evostream.engine.step import LEARN, PREDICT
 from evostream.gaussian.device import missing_for_gpu
-from evostream.models import arguments, learner_file, model_file, sharing
+from evostream.models import arguments, learner_file, sharing
 from evostream.models.categories import column_names
 from evostream.models.clusters import Cluster, Hierarchy, hierarchy_of, summarise
 from evostream.models.features import Coder, Sample
 from evostream.models.learner import Learner
-from evostream.models.model_file import Contents
 from evostream.models.notebook import summary_html
 from evostream.models.protocol import Batch, Result
 from evostream.models.tables import Columns, Table, like, read_batch, require_known, with_typed_categories
@@ -312,25 +312,28 @@ class EvolvingGaussianClusterer(base.Clusterer):
 
         `notes` is a dict of your own that JSON can hold, for `evostream.read_notes`.
         """
-        model_file.write(path, self._contents(), notes)
+        store.write(path, self._record(), notes, self._from_record)
 
-    def _contents(self) -> Contents:
+    def _record(self) -> store.Record:
         header, arrays = learner_file.contents_of(self._learner)
         given = self._get_params() | {
             "categorical": None if self.categorical is None else self._learner.features.categorical
         }
-        return Contents({"kind": "clusterer", "clusterer": model_file.encoded_all(given)} | header, arrays)
+        return store.Record({"kind": "clusterer", "clusterer": store.encoded_all(given)} | header, arrays)
 
     @classmethod
-    def _from_contents(cls, contents: Contents) -> Self:
-        given = model_file.decoded_all(contents.header["clusterer"])
+    def _from_record(cls, record: store.Record) -> Self:
+        given = store.decoded_all(record.header["clusterer"])
         if given["device"] == "gpu" and missing_for_gpu():
             given["device"] = "auto"
         if given.get("categorical") is not None:
             given["categorical"] = list(given["categorical"])
         model = cls(**given)
-        learner_file.restore(model._learner, contents)
+        learner_file.restore(model._learner, record)
         return model
+
+    _contents: Any = _record
+    _from_contents: Any = _from_record  # until the monitor has moved to the new names
 
     def clone(self, new_params: dict[str, Any] | None = None, include_attributes: bool = False) -> Self:
         """A new model with the same arguments and, with `include_attributes`, all that this has learned.

@@ -12,14 +12,14 @@ from typing import Any, Self
 import numpy as np
 from river import base
 
+from evostream import store
 from evostream.anomaly.record import INDEPENDENT, MIXTURE, SINGLE, STRICT
 from evostream.engine.engine import Judge, Processed
 from evostream.engine.step import DENSITY_UNIT, LEARN, PREDICT, RECORD, SCORE
-from evostream.models import arguments, model_file, sharing
+from evostream.models import arguments, sharing
 from evostream.models.clusterer import EvolvingGaussianClusterer
 from evostream.models.features import Sample
 from evostream.models.learner import Reasons
-from evostream.models.model_file import Contents
 from evostream.models.notebook import summary_html
 from evostream.models.protocol import Batch, Result
 from evostream.models.tables import Columns, like
@@ -243,18 +243,18 @@ class MultivariateGaussianAnomaly(base.AnomalyDetector):
 
     def save(self, path: str | os.PathLike[str], notes: dict[str, Any] | None = None) -> None:
         """Write the detector and its clusterer, atomically, for `evostream.load`."""
-        model_file.write(path, self._contents(), notes)
+        store.write(path, self._record(), notes, self._from_record)
 
-    def _contents(self) -> Contents:
-        header, arrays = self.clusterer._contents()
-        return Contents(
-            header | {"kind": "detector", "detector": model_file.encoded_all(self._own_params())}, arrays
+    def _record(self) -> store.Record:
+        header, arrays = self.clusterer._record()
+        return store.Record(
+            header | {"kind": "detector", "detector": store.encoded_all(self._own_params())}, arrays
         )
 
     @classmethod
-    def _from_contents(cls, contents: Contents) -> Self:
-        given = model_file.decoded_all(contents.header["detector"])
-        return cls(EvolvingGaussianClusterer._from_contents(contents), **given)
+    def _from_record(cls, record: store.Record) -> Self:
+        given = store.decoded_all(record.header["detector"])
+        return cls(EvolvingGaussianClusterer._from_record(record), **given)
 
     def clone(self, new_params: dict[str, Any] | None = None, include_attributes: bool = False) -> Self:
         """A new detector on a clone of the clusterer, which keeps its state with `include_attributes`."""

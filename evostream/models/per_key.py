@@ -1,55 +1,33 @@
-"""A model for each key. `per_key_kinds` adds the methods of each kind of model."""
+"""A model for each key: `PerKey`, and the methods that it has around each kind of model."""
 
 from __future__ import annotations
 
 import copy
 import os
-import pkgutil
-import threading
 import warnings
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
 from river import base
 
-from evostream.models import arguments, clock, fleet_file, model_file
+from evostream import store
+from evostream.engine.engine import Processed
+from evostream.models import arguments
+from evostream.models.clusterer import EvolvingGaussianClusterer
+from evostream.models.detector import MultivariateGaussianAnomaly, processed
 from evostream.models.features import Sample
-from evostream.models.model_file import Contents
-from evostream.models.per_key_roster import Roster, Stay
-from evostream.models.per_key_rows import (
-    KeyedRows,
-    categorical_of,
-    key_names,
-    part_sample,
-    plain_key,
-    read_rows,
-)
-from evostream.models.per_key_shelf import Reply, Round, Shelf, Visit, counted
-from evostream.models.tables import Columns
+from evostream.models.fleet import Fleet
+from evostream.models.key_store import Call
+from evostream.models.keyed_rows import key_names, plain_key, split_sample
+from evostream.models.monitor import Monitor
+from evostream.models.monitor_answers import Incident, Verdict, Verdicts
+from evostream.models.protocol import Batch, KeyedChange, Result
+from evostream.models.tables import like, with_typed_categories
 
-# This many models of a few features take a few GB, so a column of unique ids cannot use up all memory.
+# Enough for a large fleet, yet a column of unique ids cannot use up all memory.
 DEFAULT_MAX_KEYS = 10_000
-# What a call does with its keys: only read, be noted as a row of those that exist, or also make new ones.
-READS, PASSES, LEARNS = range(3)
-
-
-class RetiredKeysWarning(UserWarning):
-    """A `PerKey` was full, and forgot the keys that had been idle for longest. `keys` lists them.
-
-    Examples
-    --------
-    >>> from evostream import EvolvingGaussianClusterer
-    >>> fleet = PerKey(EvolvingGaussianClusterer(), by="host", max_keys=1)
-    >>> with warnings.catch_warnings(record=True, action="always", category=RetiredKeysWarning) as caught:
-    ...     fleet.learn_many([[12.0], [90.0]], keys=["a", "b"])
-    >>> caught[-1].message.keys
-    ('a',)
-
-    """
-
-    keys: tuple[Hashable, ...] = ()
 
 
 class PerKey(base.Estimator):
@@ -58,6 +36,7 @@ class PerKey(base.Estimator):
     It has the methods of the model that it wraps, and each key's answers are those of a model that got
     that key's rows alone. Tables hold the keys in a column, or come with `keys=`. `fleet[key]` is a key's
     model, and `len`, `in`, `keys`, `values` and `items` work as for a dict, with the longest idle first.
+    A setting that is assigned to the fleet, such as `sensitivity`, holds for every key, old and new.
 
     Parameters
     ----------
@@ -66,13 +45,11 @@ class PerKey(base.Estimator):
     by
         The name of the key in each sample, or a list of names, which makes each key a tuple.
     max_keys
-        Past this many keys, the one that has had no row for longest is forgotten, with a
-        `RetiredKeysWarning`. None sets no limit.
+        Once there are this many, a new key takes the place of one that has gone idle, or else is turned
+        away. Either gives a `RetiredKeysWarning`. None sets no limit.
 
     Examples
     --------
-    >>> import numpy as np
-    >>> from evostream import MultivariateGaussianAnomaly
     >>> rng = np.random.default_rng(0)
     >>> fleet = PerKey(MultivariateGaussianAnomaly(), by="host")
     >>> for _ in range(500):
@@ -80,331 +57,182 @@ class PerKey(base.Estimator):
     ...     fleet.learn_one({"host": "large", "requests": rng.normal(5000, 200)})
     >>> [fleet.is_anomaly({"host": host, "requests": 100}) for host in fleet]
     [False, True]
-    >>> fleet["small"].clusterer.n_samples
+    >>> fleet["small"].n_samples
     500
 
     """
 
+    _fleet: Fleet
+
     def __new__(cls, model: Any = None, *arguments: Any, **named: Any) -> Any:
         # River tells a clusterer from a detector by its class, so each kind has a subclass.
-        if cls is PerKey:
-            cls = pkgutil.resolve_name("evostream.models.per_key_kinds:class_for")(model)
-        return super().__new__(cls)
+        return super().__new__(_class_for(model) if cls is PerKey else cls)
 
     def __init__(self, model: Any, by: Any, *, max_keys: int | None = DEFAULT_MAX_KEYS) -> None:
-        self._by = key_names(by)
-        if counted(model).time_key in self._by:
-            raise ValueError(f"{counted(model).time_key!r} cannot be both the time_key and in by.")
-        if both := [name for name in categorical_of(model) if name in self._by]:
+        names = key_names(by)
+        if model.time_key in names:
+            raise ValueError(f"{model.time_key!r} cannot be both the time_key and in by.")
+        if both := [name for name in model.categorical or () if name in names]:
             raise ValueError(
                 f"{both[0]!r} cannot be both categorical and in by: a key's model never sees it."
             )
-        if counted(model).n_samples:
+        if model.n_samples:
             warnings.warn(
                 "Each key starts blank: PerKey takes only the arguments of a model that has learned. "
                 "Give model.clone() to say that you mean this.",
                 stacklevel=2,
             )
-        self.model = model.clone()
-        self.by = by
-        self.max_keys = None if max_keys is None else arguments.whole_number("max_keys", max_keys, 1)
-        self._roster = Roster(self.max_keys)
-        self._shelf = Shelf(self.model)
-        self._features: dict[Hashable, None] = {}
-        self._clock: str | None = None
-        self._tried: tuple[set[Hashable], str | None] = set(), None
-        self._saved: fleet_file.Saved | None = None
-        self._lock = threading.RLock()
+        limit = None if max_keys is None else arguments.whole_number("max_keys", max_keys, 1)
+        vars(self).update(by=by, max_keys=limit, _fleet=Fleet(model.clone(), names, limit))
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("_") and name in self._mutable_attributes:
+            return getattr(self.model, name)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("model", "by", "max_keys") and hasattr(self, "_lock"):
+        if name.startswith("_"):
+            super().__setattr__(name, value)
+        elif name in self._mutable_attributes:
+            self._fleet.assign(name, value)
+        else:
             raise AttributeError(
-                f"{name} is fixed when the fleet is made. For a fleet with another, "
-                f"use fleet.clone({{{name!r}: ...}}, include_attributes=True)."
+                f"{name} cannot be assigned to this fleet, whose settings that can are "
+                f"{sorted(self._mutable_attributes)}. For a fleet with other arguments, use "
+                "fleet.clone({'max_keys': ..., 'model': {...}}, include_attributes=True)."
             )
-        super().__setattr__(name, value)
 
-    def __getstate__(self) -> dict[str, Any]:
-        """With copies, since they are pickled after the lock is let go."""
-        with self._lock:
-            shelf = Shelf(self.model, {key: self._shelf.model(key) for key in self}, self.n_samples)
-            return copy.deepcopy(self.__dict__ | {"_lock": None, "_saved": None, "_shelf": shelf})
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state, _lock=threading.RLock())
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        return copy.copy(self)
+    @property
+    def _mutable_attributes(self) -> set[str]:
+        return self.model._mutable_attributes
 
     def __len__(self) -> int:
-        with self._lock:
-            return len(self._roster.last_rows)
+        return len(self._fleet.table.slots)
 
     def __contains__(self, key: Hashable) -> bool:
-        with self._lock:
-            return plain_key(key) in self._roster.last_rows
+        return plain_key(key) in self._fleet.table.slots
 
     def __getitem__(self, key: Hashable) -> Any:
-        with self._lock:
+        with self._fleet.lock:
             if key not in self:
                 raise KeyError(key)
-            return self._shelf.lend(plain_key(key))
+            return self._fleet.lend(plain_key(key))
 
     def __iter__(self) -> Iterator[Hashable]:
         return iter(self.keys())
 
     def keys(self) -> list[Hashable]:
-        """The keys, the longest idle first.
-
-        Examples
-        --------
-        >>> from evostream import EvolvingGaussianClusterer
-        >>> fleet = PerKey(EvolvingGaussianClusterer(), by="host")
-        >>> fleet.learn_one({"host": "a", "ms": 12})
-        >>> fleet.learn_one({"host": "b", "ms": 90})
-        >>> fleet.keys()
-        ['a', 'b']
-
-        """
-        with self._lock:
-            return list(self._roster.last_rows)
+        """The keys, the longest idle first."""
+        with self._fleet.lock:
+            return self._fleet.table.keys()
 
     def values(self) -> list[Any]:
-        """The models, in the order of `keys`.
-
-        Examples
-        --------
-        >>> from evostream import EvolvingGaussianClusterer
-        >>> fleet = PerKey(EvolvingGaussianClusterer(), by="host")
-        >>> fleet.learn_one({"host": "a", "ms": 12})
-        >>> fleet.learn_one({"host": "b", "ms": 90})
-        >>> [model.n_samples for model in fleet.values()]
-        [1, 1]
-
-        """
+        """The models, in the order of `keys`."""
         return [model for _, model in self.items()]
 
     def items(self) -> list[tuple[Hashable, Any]]:
-        """Each key with its model.
+        """Each key with its model."""
+        with self._fleet.lock:
+            return [(key, self._fleet.lend(key)) for key in self]
 
-        Examples
-        --------
-        >>> from evostream import EvolvingGaussianClusterer
-        >>> fleet = PerKey(EvolvingGaussianClusterer(), by="host")
-        >>> fleet.learn_one({"host": "a", "ms": 12})
-        >>> fleet.learn_one({"host": "b", "ms": 90})
-        >>> {key: model.centers[0] for key, model in fleet.items()}
-        {'a': {'ms': 12.0}, 'b': {'ms': 90.0}}
+    def _members(self) -> list[tuple[Hashable, Any]]:
+        return self._fleet.members()
 
-        """
-        with self._lock:
-            return [(key, self._shelf.lend(key)) for key in self._roster.last_rows]
+    @property
+    def model(self) -> Any:
+        """The blank model that each key starts from."""
+        return self._fleet.model
+
+    @property
+    def answers(self) -> tuple[str, ...]:
+        """The names of the answers that each row gets."""
+        return self.model.answers
 
     @property
     def features(self) -> tuple[Hashable, ...]:
-        """The features of all keys together, in the order in which they were met."""
-        with self._lock:
-            return tuple(self._features)
+        """The numeric features of all keys together, in the order in which they were met."""
+        with self._fleet.lock:
+            return tuple(self._fleet.features)
+
+    @property
+    def categorical(self) -> Sequence[Hashable] | None:
+        """The model's categorical features."""
+        return self.model.categorical
+
+    @property
+    def time_key(self) -> Hashable | None:
+        """The key under which the model finds each sample's time stamp."""
+        return self.model.time_key
 
     @property
     def n_samples(self) -> int:
         """How many samples the keys have learned, the retired ones included."""
-        return self._shelf.n_samples
+        with self._fleet.lock:
+            return self._fleet.models.n_samples
 
     @property
     def n_rows(self) -> int:
-        """How many rows have been learned or processed."""
-        return self._roster.n_rows
+        """How many rows have come to be learned or watched."""
+        return self._fleet.table.n_rows
 
     @property
     def n_retired(self) -> int:
         """How many times a key has been retired."""
-        return self._roster.n_retired
+        return self._fleet.table.n_retired
 
-    def _ask(self, method: str, x: Sample, t: Any) -> Any:
-        """A call that changes nothing, which the blank model answers for a stranger."""
-        key, rest = part_sample(x, self._by)
-        with self._lock:
-            model = self._shelf.model(key) if key in self._roster.last_rows else self.model
-            return getattr(model, method)(rest, t=t)
+    @property
+    def n_refused(self) -> int:
+        """How many rows were turned away, because the fleet was full and had no model for their key."""
+        return self._fleet.table.n_refused
 
-    def _feed(self, method: str, x: Sample, t: Any, effect: int, **given: Any) -> Any:
-        """The model checks the sample, so its key is noted only afterwards."""
-        key, rest = part_sample(x, self._by)
-        time_key = counted(self.model).time_key
-        kind, _ = clock.read_stamp(rest.get(time_key) if t is None and time_key is not None else t)
-        with self._lock:
-            is_known = key in self._roster.last_rows
-            if not is_known and (key is None or effect != LEARNS):
-                answer = getattr(self.model.clone(), method)(rest, t=t, **given)
-                self._roster.n_rows += key is not None
-                return answer
-            clock.require_same_clock(self._clock, kind, None, time_key)
-            model = self._shelf.lend(key) if is_known else self.model.clone()
-            counts = counted(model)
-            n_before, features_before = counts.n_samples, counts.features
-            answer = getattr(model, method)(rest, t=t, **given)
-            if not is_known:
-                self._shelf.put(key, model)
-            self._clock = kind
-            self._shelf.n_samples += counts.n_samples - n_before
-            if counts.features != features_before:
-                self._features.update(dict.fromkeys(counts.features))
-            if retired := self._roster.enter(key):
-                self._shelf.drop(retired)
-                self._tell(retired)
-            return answer
-
-    def _read(self, X: Any, keys: Any, w: Any, t: Any) -> KeyedRows:
-        return read_rows(X, keys, w, t, self._by, self.features, counted(self.model))
-
-    def _run(self, method: str, rows: KeyedRows, effect: int, **given: Any) -> list[tuple[Stay, Reply]]:
-        """Call the method of each key's model with its rows."""
-        with self._lock:
-            retired: list[Hashable] = []
-            stays = [] if effect == LEARNS else self._roster.look_up(rows.groups)
-            if effect == LEARNS and rows.groups:
-                self._admit(rows)
-                stays, retired = self._roster.enter_many(rows.groups)
-            elif effect == PASSES:
-                if stays:
-                    self._admit(rows)
-                self._roster.note(stays, len(rows.batch.values))
-            visits = []
-            for stay in stays:
-                columns, own = rows.part(stay.rows)
-                visits.append(Visit(stay.key, stay.is_new, stay.is_kept, columns, own | given))
-            replies = self._shelf.run(Round(method, visits, retired, effect != READS))
-            if retired:
-                self._tell(retired)
-            return list(zip(stays, replies, strict=True))
-
-    def _admit(self, rows: KeyedRows) -> None:
-        """Refuse what any one key would refuse, by trying all the features and a stamp on a blank model."""
-        clock.require_same_clock(self._clock, rows.clock, None, counted(self.model).time_key)
-        names = (*self._features, *(name for name in rows.batch.names if name not in self._features))
-        if not (self._tried[0].issuperset(names) and self._tried[1] == rows.clock):
-            trial, stamp = self.model.clone(), rows.arguments["t"][:1] if "t" in rows.arguments else None
-            trial.learn_many(Columns(names, np.zeros((1, len(names)))), t=stamp)
-            self._features, self._tried = dict.fromkeys(counted(trial).features), (set(names), rows.clock)
-        self._clock = rows.clock
-
-    def _tell(self, retired: list[Hashable]) -> None:
-        # Python remembers each text that it has warned of, so only the first names a key.
-        which = f"{retired[0]!r} first" if self.n_retired == len(retired) else "more of them"
-        warning = RetiredKeysWarning(
-            f"There are more keys than max_keys={self.max_keys:,}, so the longest idle are retired, {which}. "
-            "One that comes back starts blank. Raise max_keys to keep them."
-        )
-        warning.keys = tuple(retired)
-        warnings.warn(warning, stacklevel=4)
+    def process(self, batch: Batch, learn: bool = True, want: Collection[str] | None = None) -> Result:
+        """For the package's own use: see `evostream.models.protocol`."""
+        want = self.answers if want is None else tuple(want)
+        with self._fleet.lock:
+            fleet, others = self._fleet, [self.time_key, *self._fleet.by]
+            if not self.n_rows and (typed := with_typed_categories(batch.table, self.categorical, others)):
+                changes = {"categorical": typed}
+                model = self.model.clone({"clusterer": changes} if "learn" in vars(self.model) else changes)
+                with fleet.trying(model):
+                    return fleet.process(batch, learn, want)
+            return fleet.process(batch, learn, want)
 
     def save(self, path: str | os.PathLike[str], notes: dict[str, Any] | None = None) -> None:
         """Write all keys to one file, atomically, for `evostream.load`. Only a sound model is overwritten.
 
         Where the file is as this fleet last saved or loaded it, only the keys that changed are written.
-
-        Parameters
-        ----------
-        path
-            The file to write.
-        notes
-            A dict of your own that JSON holds, for `evostream.read_notes`.
-
-        Examples
-        --------
-        >>> import tempfile
-        >>> from evostream import EvolvingGaussianClusterer, load
-        >>> fleet = PerKey(EvolvingGaussianClusterer(), by="host")
-        >>> fleet.learn_one({"host": "a", "ms": 12})
-        >>> with tempfile.TemporaryDirectory() as folder:
-        ...     fleet.save(f"{folder}/model.evo")
-        ...     load(f"{folder}/model.evo").keys()
-        ['a']
-
+        `notes` is a dict of your own that JSON can hold, for `evostream.read_notes`.
         """
-        with self._lock:
-            members = {
-                key: fleet_file.Member(self._shelf.model(key), last_row)
-                for key, last_row in self._roster.last_rows.items()
-            }
-            self._saved = fleet_file.write(path, self._own_contents(), members, notes, self._saved)
-
-    def _own_contents(self) -> Contents:
-        header, arrays = self.model._contents()
-        own = {
-            "by": self.by,
-            "max_keys": self.max_keys,
-            "features": [model_file.encoded_key(name) for name in self._features],
-            "clock": self._clock,
-            "n_samples": self.n_samples,
-            "n_rows": self.n_rows,
-            "n_retired": self.n_retired,
-        }
-        return Contents(header | {"fleet": own}, arrays)
+        self._fleet.save(path, {"by": self.by, "max_keys": self.max_keys}, notes)
 
     @staticmethod
-    def _from_file(
-        contents: Contents, members: dict[Hashable, fleet_file.Member], saved: fleet_file.Saved
-    ) -> PerKey:
-        own = contents.header["fleet"]
-        fleet = PerKey(model_file.model_of(contents), own["by"], max_keys=own["max_keys"])
-        fleet._features = dict.fromkeys(map(model_file.decoded, own["features"]))
-        fleet._clock, fleet._saved = own["clock"], saved
-        fleet._roster.n_rows, fleet._roster.n_retired = own["n_rows"], own["n_retired"]
-        fleet._shelf.n_samples = own["n_samples"]
-        for key, (model, last_row) in sorted(members.items(), key=lambda item: item[1].last_row):
-            fleet._roster.last_rows[key] = last_row
-            fleet._shelf.put(key, model)
+    def _from_saved(saved: store.SavedFleet, model_of: Callable[[store.Record], Any]) -> PerKey:
+        own = saved.record.header["fleet"]
+        fleet = PerKey(model_of(saved.record), own["by"], max_keys=own["max_keys"])
+        fleet._fleet.restore(saved, model_of)
         return fleet
+
+    def __copy__(self) -> Self:
+        return copy.deepcopy(self)
 
     def clone(self, new_params: dict[str, Any] | None = None, include_attributes: bool = False) -> Any:
         """A new fleet with the same arguments and, with `include_attributes`, a copy of every key's model.
 
-        A dict under "model" changes that model's arguments, for every key.
-
-        Parameters
-        ----------
-        new_params
-            The arguments to change, by name.
-        include_attributes
-            Whether to keep what has been learned.
-
-        Examples
-        --------
-        >>> from evostream import EvolvingGaussianClusterer
-        >>> fleet = PerKey(EvolvingGaussianClusterer(), by="host")
-        >>> fleet.learn_one({"host": "a", "ms": 12})
-        >>> fleet.clone({"max_keys": 100}, include_attributes=True).keys()
-        ['a']
-
+        `new_params` changes arguments, by name. A dict under "model" changes that model's, for every key.
         """
         params = {"model": {}, "by": self.by, "max_keys": self.max_keys} | (new_params or {})
         changes = params["model"][1] if isinstance(params["model"], tuple) else params["model"]
         if isinstance(changes, dict):
             params["model"] = self.model.clone(changes)
         clone = PerKey(**params)
-        with self._lock:
-            if not include_attributes or not self.n_rows:
-                return clone
-            if not isinstance(changes, dict) or len(clone._by) != len(self._by):
+        if include_attributes and self.n_rows:
+            if not isinstance(changes, dict) or len(clone._fleet.by) != len(self._fleet.by):
                 raise ValueError(
                     "The keys' models cannot pass to another model or another number of columns. "
                     "Give a dict of the model's new arguments, or clone the fleet without its attributes."
                 )
-            return self._copied_to(clone, lambda model: model.clone(changes, include_attributes=True))
-
-    def _copied_to(self, fleet: PerKey, copy_of: Callable[[Any], Any]) -> Any:
-        with self._lock:
-            fleet._features, fleet._clock = dict(self._features), self._clock
-            fleet._roster.append(self._roster)
-            retired = fleet._roster.make_room()
-            fleet._shelf = Shelf(
-                fleet.model, {key: copy_of(self._shelf.model(key)) for key in fleet}, self.n_samples
-            )
-        if retired:
-            fleet._tell(retired)
-        return fleet
+            clone._fleet.absorb(self._fleet, lambda _, model: model.clone(changes, include_attributes=True))
+        return clone
 
     def _unit_test_params(self) -> Iterator[dict[str, Any]]:  # type: ignore[override]
         """River's checks ask for arguments that make a model of this class."""
@@ -414,15 +242,213 @@ class PerKey(base.Estimator):
         return f"PerKey({self.model})"
 
 
-@contextmanager
-def kept_on(fleet: PerKey, other_shelf: Callable[[Shelf], Shelf]) -> Iterator[None]:
-    """For `evostream.dask`: keep a fleet's models on another shelf for a while."""
-    with fleet._lock:
-        if type(fleet._shelf) is not Shelf:
-            raise ValueError("This fleet is on a cluster already. Leave that `with` block first.")
-        fleet._shelf = other_shelf(fleet._shelf)
-    try:
-        yield
-    finally:
-        with fleet._lock:
-            fleet._shelf = fleet._shelf.plain()
+class _PerKeyLearner(PerKey):
+    """What a fleet of clusterers and one of detectors have in common."""
+
+    def learn_one(self, x: Sample, *, w: float = 1.0, t: Any = None) -> None:
+        """Teach the sample to its key's model."""
+        if getattr(self.model, "learn", True):
+            self._fleet.feed("learn_one", x, True, w=w, t=t)
+
+    def learn_many(self, X: Any, *, w: Any = None, t: Any = None, keys: Any = None) -> None:
+        """`learn_one` for each row. If any row is refused, no key learns.
+
+        `keys` has each row's key, for a table that does not hold it.
+        """
+        self.process(Batch(X, t, w, keys), want=())
+
+    def export(self, min_count: int = 10) -> Self:
+        """A fleet to share, with each key's `export`. Keys that have too few samples for one are left out."""
+        arguments.whole_number("min_count", min_count, 1)
+        exports = {}
+        for key, model in self._members():
+            with suppress(ValueError):
+                exports[key] = model.export(min_count)
+        if not exports:
+            raise ValueError(f"No key has enough samples for min_count={min_count}. Learn more, or lower it.")
+        fleet = self.clone()
+        fleet._fleet.absorb(self._fleet, lambda key, _: exports[key], exports.keys())
+        return fleet
+
+    def merge(self, *others: PerKey) -> Self:
+        """A new fleet with the keys of all. Where several have a key, their models are merged.
+
+        It keeps this one's settings. The last fleet's keys count as the most recently seen.
+        """
+        for other in others:
+            if type(other) is not type(self) or other._fleet.by != self._fleet.by:
+                raise TypeError(
+                    f"merge takes fleets of {type(self.model).__name__} by {self.by!r}, not {other!s:.80}. "
+                    "Give every site the same model and `by`, and for a list give *fleets."
+                )
+        self.model.merge(*(other.model for other in others))  # refuses settings that differ
+        merged = copy.deepcopy(self)
+
+        def joined(key: Hashable, model: Any) -> Any:
+            return merged._fleet.models.get(key).merge(model) if key in merged else copy.deepcopy(model)
+
+        for other in others:
+            merged._fleet.absorb(other._fleet, joined)
+        return merged
+
+
+class PerKeyClusterer(_PerKeyLearner, base.Clusterer):
+    """`PerKey` around a clusterer. Cluster ids count within each key."""
+
+    def predict_one(self, x: Sample, t: Any = None, **options: Any) -> int:
+        """The sample's cluster within its key, or -1 for an unknown key."""
+        return self._fleet.ask("predict_one", x, **options)
+
+    def predict_proba_one(self, x: Sample, t: Any = None) -> dict[int, float]:
+        """The probability of each of its key's clusters."""
+        return self._fleet.ask("predict_proba_one", x)
+
+    def transform_one(self, x: Sample, t: Any = None) -> dict[int, float]:
+        """The sample's distance to each of its key's clusters."""
+        return self._fleet.ask("transform_one", x)
+
+    def predict_many(self, X: Any, t: Any = None, *, keys: Any = None) -> Any:
+        """`predict_one` for each row."""
+        return like(X, "cluster", self.process(Batch(X, keys=keys), learn=False).columns["cluster"])
+
+
+class PerKeyDetector(_PerKeyLearner, base.AnomalyDetector):
+    """`PerKey` around a detector."""
+
+    def score_one(self, x: Sample, t: Any = None) -> float:
+        """How anomalous the sample is for its key, in [0, 1). It is 0 for an unknown key."""
+        return self._fleet.ask("score_one", x)
+
+    def is_anomaly(self, x: Sample, t: Any = None) -> bool:
+        """Whether the sample earns an alarm from its key's model."""
+        return self._fleet.ask("is_anomaly", x)
+
+    def log_density_one(self, x: Sample, t: Any = None) -> float:
+        """The natural logarithm of its key's density at the sample."""
+        return self._fleet.ask("log_density_one", x)
+
+    def explain_one(self, x: Sample, t: Any = None) -> dict[Hashable, float]:
+        """Each feature's share of the sample's anomaly, the largest first."""
+        return self._fleet.ask("explain_one", x)
+
+    def usual_one(self, x: Sample, t: Any = None) -> dict[Hashable, tuple[float, float]]:
+        """Each numeric feature's usual value and deviation in what the sample is held against."""
+        return self._fleet.ask("usual_one", x)
+
+    def score_many(self, X: Any, t: Any = None, *, keys: Any = None) -> Any:
+        """`score_one` for each row."""
+        return like(X, "score", self.process(Batch(X, keys=keys), False, ("score",)).columns["score"])
+
+    def process_many(
+        self, X: Any, *, w: Any = None, t: Any = None, keys: Any = None, learn: bool = True
+    ) -> Processed:
+        """For each row in turn: its cluster, score and alarm, and then learn it unless `learn` is False."""
+        return processed(X, self.process(Batch(X, t, w, keys), learn))
+
+    def explain_many(
+        self, X: Any, *, w: Any = None, t: Any = None, keys: Any = None, learn: bool = True
+    ) -> tuple[Processed, dict[int, Any]]:
+        """`process_many`, and for each row with an alarm what `explain_one` said before it was learned."""
+        result = self.process(Batch(X, t, w, keys), learn, (*self.answers, "reasons"))
+        return processed(X, result), dict(result.reasons)
+
+    def feedback_one(self, x: Sample, anomaly: bool) -> None:
+        """Give the verdict on a sample to its key's model. An unknown key is an error."""
+        key, rest = split_sample(x, self._fleet.by)
+        self._fleet.call(key, "feedback_one", rest, anomaly)
+
+    def feedback_many(self, X: Any, anomaly: Any, *, keys: Any = None) -> None:
+        """`feedback_one` for each row. If any row is refused, no key gets a verdict."""
+        with self._fleet.lock:
+            rows = self._fleet.read(Batch(X, keys=keys))
+            verdicts = np.asarray(anomaly)
+            if verdicts.shape not in ((), rows.codes.shape) or not np.isin(verdicts, (0, 1)).all():
+                raise ValueError(
+                    f"anomaly must be True or False, for all {len(rows.codes)} rows or for each."
+                )
+            verdicts = np.broadcast_to(verdicts.astype(bool), len(rows.codes))
+            self._fleet.require_keys(rows.keys)
+            self._fleet.require_known(rows)
+            groups = rows.groups(np.arange(len(verdicts))).items()
+            self._fleet.run(
+                {key: Call("feedback_many", (rows.part(own).table, verdicts[own])) for key, own in groups}
+            )
+
+
+class PerKeyMonitor(PerKey, base.AnomalyDetector):
+    """`PerKey` around a monitor. Incident ids count within each key, and each change has its `key`."""
+
+    def process_one(self, x: Sample, t: Any = None, learn: bool = True) -> Verdict:
+        """Its key's verdict on the row. With `learn=False` no key is made.
+
+        `changes` also has those of other keys: one that has fallen silent, or one that is retired.
+        """
+        key, verdict, others = self._fleet.feed("process_one", x, learn, t=t, learn=learn)
+        return verdict._replace(
+            changes=others + [KeyedChange(0, one.event, one.incident, key) for one in verdict.changes]
+        )
+
+    def learn_one(self, x: Sample, t: Any = None) -> None:
+        """`process_one`, without the answers."""
+        self._fleet.feed("learn_one", x, True, t=t)
+
+    def score_one(self, x: Sample, t: Any = None) -> float:
+        """The score that the row would get if it came next for its key. It is 0 for an unknown key."""
+        return self._fleet.ask("score_one", x, t=t)
+
+    def learn_many(self, X: Any, t: Any = None, *, keys: Any = None) -> None:
+        """`process_many`, without the answers."""
+        self.process(Batch(X, t, keys=keys), want=())
+
+    def process_many(
+        self, X: Any, t: Any = None, learn: bool = True, muted: Any = None, *, keys: Any = None
+    ) -> Verdicts:
+        """`process_one` for each row. Bands are in the order of `features`."""
+        result = self.process(Batch(X, t, None, keys, muted), learn, (*self.answers, "expected"))
+        answers: dict[str, Any] = result._asdict() | result.columns
+        return Verdicts(*(answers[name] for name in Verdicts._fields))
+
+    def feedback(self, incident_id: int, anomaly: bool, key: Hashable) -> None:
+        """Tell a key's monitor whether one of its incidents was real."""
+        self._fleet.call(plain_key(key), "feedback", incident_id, anomaly)
+
+    def drop(self, *features: Hashable) -> list[KeyedChange]:
+        """Make every key forget these features, and return the incidents that close for it."""
+        with self._fleet.lock:
+            return self._fleet.drop(features)
+
+    @property
+    def incidents(self) -> dict[Hashable, list[Incident]]:
+        """The recent incidents of each key that has had any."""
+        return {key: incidents for key, monitor in self._members() if (incidents := monitor.incidents)}
+
+
+def _class_for(model: Any) -> type[PerKey]:
+    kinds = {
+        EvolvingGaussianClusterer: PerKeyClusterer,
+        MultivariateGaussianAnomaly: PerKeyDetector,
+        Monitor: PerKeyMonitor,
+    }
+    for kind, fleet in kinds.items():
+        if issubclass(type(model), kind):  # River's isinstance would take a pipeline for its last step
+            return fleet
+    raise TypeError(
+        "PerKey wraps an EvolvingGaussianClusterer, a MultivariateGaussianAnomaly or a Monitor, "
+        f"not {model.__name__ + ' itself: call it' if isinstance(model, type) else type(model).__name__}. "
+        "In a pipeline, wrap only that step."
+    )
+
+
+if not hasattr(Monitor, "process"):  # until the monitor has the protocol itself
+
+    def _process(self: Any, batch: Batch, learn: bool = True, want: Any = None) -> Result:
+        verdicts = self.process_many(batch.table, batch.t, learn)
+        columns = {name: getattr(verdicts, name) for name in self.answers}
+        changes, blank = [KeyedChange(*one) for one in verdicts.changes], verdicts.expected.low * np.nan
+        return Result(columns, {}, verdicts.expected, blank, blank > 0, changes)
+
+    for _name, _value in {
+        "process": _process,
+        "answers": ("cluster", "score", "anomaly", "incident"),
+    }.items():
+        setattr(Monitor, _name, _value)

@@ -76,8 +76,8 @@ class Model(Protocol):
 
 
 def members(model: Any) -> list[tuple[Hashable, Any]]:
-    """Each key of a fleet with its model. A single model has the key None."""
-    return model.items() if hasattr(model, "by") else [(None, model)]
+    """Each key of a fleet with its model. A single model has the key None. They are only to be read."""
+    return model._members() if hasattr(model, "by") else [(None, model)]
 
 
 def template(model: Any) -> Any:

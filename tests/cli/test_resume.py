@@ -23,7 +23,6 @@ from evostream.cli.bookmarks import Stamps
 from evostream.io.options import TableOptions
 from evostream.io.reading import read_table
 from evostream.io.samples import SampleReader
-from evostream.models import model_file
 from tests.cli.support import ROOT, answers, points, records, wait_for, write_table
 from tests.io.support import pipe
 
@@ -120,7 +119,6 @@ def moments_of(run):
 )
 def test_seeded_kills(evostream, monkeypatch, line):
     monkeypatch.setattr(os, "fsync", lambda file: None)  # which only a power cut needs
-    monkeypatch.setattr(model_file, "_require_sound", lambda *_: None)  # `learned` loads each file anyway
     rows = awkward_rows()
     Path("in.csv").write_text(HEADER + "".join(rows))
     for folder in ("days", "tables", *["out"] * line.endswith("/")):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from evostream import Columns, ModelFileError, PerKey, load, read_notes
-from evostream.models import fleet_file, model_file
+from evostream.store import fleet_file, records
 from tests.models.test_per_key import all_known, clusterer, fleet_on, retiring_quietly, stream  # noqa: F401
 
 
@@ -26,8 +26,8 @@ def fleet(path):
 
 @pytest.fixture
 def written(monkeypatch):
-    keys, row = [], fleet_file._row
-    monkeypatch.setattr(fleet_file, "_row", lambda key, member: keys.append(key) or row(key, member))
+    keys, text = [], fleet_file._key_text
+    monkeypatch.setattr(fleet_file, "_key_text", lambda key: keys.append(key) or text(key))
     return keys
 
 
@@ -62,8 +62,10 @@ def test_only_changed_keys_are_written(fleet, path, written):
 
 
 def test_a_model_that_was_changed_directly_is_written(fleet, path):
-    fleet["x"].learn_one({"a": 1})
-    fleet["y"].false_alarm_rate = 0.3
+    x, y = fleet["x"], fleet["y"]
+    fleet.save(path)
+    x.learn_one({"a": 1})
+    y.false_alarm_rate = 0.3
     fleet.save(path)
     assert all_known(load(path)) == all_known(fleet)
     assert load(path)["y"].false_alarm_rate == 0.3
@@ -81,9 +83,9 @@ def test_a_file_that_another_has_written_is_replaced_whole(fleet, path):
 
 
 def test_the_file_does_not_grow_as_keys_come_and_go(fleet, path):
-    size = path.stat().st_size
+    fleet, size = fleet.clone(), path.stat().st_size
     for key in range(30):
-        fleet.learn_one({"host": key, "a": 1})
+        fleet.learn_many(np.ones((40, 3)), keys=[key] * 40)
         fleet.save(path)
     assert path.stat().st_size <= size
     assert load(path).keys() == [27, 28, 29]
@@ -91,23 +93,23 @@ def test_the_file_does_not_grow_as_keys_come_and_go(fleet, path):
 
 def test_a_checkpoint_that_is_cut_short_leaves_the_one_before(fleet, path, tmp_path_factory, monkeypatch):
     """Copies of the folder in the midst of a checkpoint are what a killed process would leave."""
-    before, row, connect, copies = all_known(fleet), fleet_file._row, sqlite3.connect, []
+    before, row, connect, copies = all_known(fleet), fleet_file._key_text, sqlite3.connect, []
 
     def with_no_cache(*arguments, **named):  # so that pages reach the file at once, as a large fleet's do
         database = connect(*arguments, **named)
         database.execute("PRAGMA cache_size = 1")
         return database
 
-    def copying(key, member):
+    def copying(key):
         copies.append(shutil.copytree(path.parent, tmp_path_factory.mktemp("killed"), dirs_exist_ok=True))
-        return row(key, member)
+        return row(key)
 
     old = path.read_bytes()
     keys = stream(300)[1]
     fleet.learn_many(Columns(range(20), np.random.default_rng(0).normal(size=(300, 20))), keys=keys)
     with monkeypatch.context() as patch:
         patch.setattr(sqlite3, "connect", with_no_cache)
-        patch.setattr(fleet_file, "_row", copying)
+        patch.setattr(fleet_file, "_key_text", copying)
         fleet.save(path, notes={"row": 330})
     assert (copies[-1] / path.name).read_bytes() != old
     deleted = shutil.copytree(copies[-1], tmp_path_factory.mktemp("deleted"), dirs_exist_ok=True) / path.name
@@ -116,15 +118,6 @@ def test_a_checkpoint_that_is_cut_short_leaves_the_one_before(fleet, path, tmp_p
     deleted.unlink()  # but not its journal
     fleet.save(deleted)
     assert all_known(load(deleted)) == all_known(fleet)
-
-
-def test_a_model_that_would_not_open_is_not_saved(fleet, path):
-    before = all_known(fleet)
-    fleet.learn_many(np.ones((2, 3)), keys=["x", "y"])
-    fleet["y"].clusterer._learner.engine.state.summary.cells.mean[0] = np.nan
-    with pytest.raises(ModelFileError, match="'y' would not open again"):
-        fleet.save(path)
-    assert all_known(load(path)) == before
 
 
 def test_damage_is_refused_or_harmless_and_never_overwritten(fleet, path):
@@ -156,6 +149,6 @@ def test_another_programs_database_is_left_alone(fleet, tmp_path):
 def test_a_later_format_and_a_missing_folder_are_named(fleet, path, monkeypatch):
     with pytest.raises(FileNotFoundError, match="nowhere"):
         fleet.save(path.parent / "nowhere" / "m.evo")
-    monkeypatch.setattr(model_file, "VERSION", 1)
+    monkeypatch.setattr(records, "VERSION", 1)
     with pytest.raises(ModelFileError, match="newer"):
         load(path)

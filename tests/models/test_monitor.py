@@ -208,7 +208,7 @@ def test_a_file_whose_arrays_do_not_fit_is_refused(damage):
     name = f"monitor/{damage}"
     arrays[name] = arrays[name] + 7 if arrays[name].dtype.kind == "i" else arrays[name][1:]
     with pytest.raises(ValueError):
-        model_file.model_of(model_file.Contents(header, arrays))
+        Monitor._from_contents(model_file.Contents(header, arrays))
 
 
 @pytest.mark.parametrize(("module", "name"), [(places, "tidied"), (monitor_stream, "kind_of")])

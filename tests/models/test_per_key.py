@@ -4,6 +4,7 @@ import threading
 import warnings
 from datetime import timedelta
 
+import numba
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -21,6 +22,7 @@ from evostream import (
     RetiredKeysWarning,
     load,
 )
+from evostream.models import memory
 from tests.models.support import NAMES, blobs, dicts, knowledge
 
 
@@ -56,21 +58,37 @@ def all_known(fleet):
 
 
 def lone_answers(X, keys, max_keys):
-    """A dict of lone detectors, in the order of their last rows."""
-    models, answers, retired = {}, [], []
-    for x, key in zip(dicts(X), keys, strict=True):
+    """A dict of lone detectors, in the order of their last rows, and the rule for retiring in plain words."""
+    models, last, waits, gone, mistaken, answers, retired = {}, {}, {}, {}, 0, [], []
+    for row, (x, key) in enumerate(zip(dicts(X), keys, strict=True)):
+        if key not in models and len(models) == max_keys:
+            mistaken = row - gone.pop(key) if key in gone else mistaken
+            idle_from = {k: last[k] + 10 * max(waits.get(k, mistaken), max_keys) for k in models}
+            if idle_from[idle := min(idle_from, key=idle_from.get)] > row:
+                answers.append((-1, 0.0, False))
+                continue
+            retired.append(idle)
+            gone[idle] = last.pop(idle)
+            del models[idle]
+            waits.pop(idle, None)
+        if row - last.get(key, row) > 1:
+            waits[key] = max(waits.get(key, 0), row - last[key])
         model = models[key] = models.pop(key, None) or detector()
         answers.append((model.clusterer.predict_one(x), model.score_one(x), model.is_anomaly(x)))
         model.learn_one(x)
-        if len(models) > max_keys:
-            retired.append(next(iter(models)))
-            del models[retired[-1]]
+        last[key] = row
     return models, answers, retired
 
 
-@settings(max_examples=15)
-@given(st.lists(st.sampled_from("aaabbcde"), min_size=1, max_size=40), st.integers(1, 5), st.integers(1, 40))
-def test_answers_are_those_of_lone_models_however_rows_are_batched(keys, max_keys, size):
+RUNS = st.lists(
+    st.tuples(st.sampled_from(["a", "b", "c", "d", "ab", "cd"]), st.integers(1, 25)), min_size=1, max_size=9
+)
+
+
+@settings(max_examples=30)
+@given(RUNS, st.integers(1, 3), st.integers(1, 200))
+def test_answers_are_those_of_lone_models_however_rows_are_batched(runs, max_keys, size):
+    keys = list("".join(part * count for part, count in runs))
     X = blobs(len(keys))[0]
     models, expected, retired = lone_answers(X, keys, max_keys)
     fleet, answers = PerKey(detector(), by="host", max_keys=max_keys), []
@@ -82,11 +100,91 @@ def test_answers_are_those_of_lone_models_however_rows_are_batched(keys, max_key
     assert answers == expected
     assert all_known(fleet)[0] == [(key, knowledge(model)) for key, model in models.items()]
     assert [key for warning in told for key in warning.message.keys] == retired
-    assert (fleet.n_samples, fleet.n_retired) == (len(keys), len(retired))
+    assert (fleet.n_samples + fleet.n_refused, fleet.n_retired) == (len(keys), len(retired))
+
+
+@pytest.mark.parametrize("block", [1, 4])
+def test_one_key_too_many_costs_the_others_nothing(block):
+    keys = np.tile(np.arange(6).repeat(block), 50)
+    with pytest.warns(RetiredKeysWarning, match="max_keys=5.* 1 were turned away, such as 5"):
+        fleet = fleet_on(blobs(len(keys))[0], keys, max_keys=5)
+    assert {key: model.n_samples for key, model in fleet.items()} == dict.fromkeys(range(5), 50 * block)
+    assert (fleet.n_retired, fleet.n_refused) == (0, 50 * block)
+
+
+def test_with_far_too_many_keys_the_fleet_settles_on_some():
+    fleet = fleet_on(blobs(4000)[0], np.arange(4000) % 200, max_keys=3)
+    assert min(model.n_samples for model in fleet.values()) >= 18
+
+
+def test_a_slow_key_is_not_taken_for_an_idle_one():
+    keys = ["slow", *["fast"] * 99] * 2 + ["slow", *["fast", "new"] * 200]
+    assert sorted(fleet_on(blobs(len(keys))[0], keys, max_keys=2)) == ["fast", "slow"]
+
+
+def test_keys_that_come_and_go_all_get_a_model():
+    fleet = fleet_on(blobs(1200)[0], np.arange(1200) // 30, max_keys=4)
+    assert (fleet.keys(), fleet.n_refused) == ([36, 37, 38, 39], 0)
+
+
+def test_threads_give_the_answers_of_one(monkeypatch):
+    (X, keys), found = stream(4000, "uvwxyz"), []
+    for n_threads in (1, 4):
+        monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", n_threads)
+        fleet = PerKey(detector(), by="host")
+        found.append((np.array(fleet.process_many(X, keys=keys)).tolist(), all_known(fleet)))
+    assert found[0] == found[1]
+
+
+def test_a_fleet_that_cannot_fit_is_refused_before_any_key_is_made(monkeypatch):
+    monkeypatch.setattr(memory, "spare_bytes", lambda: 10**6)
+    fleet = fleet_on(*stream(12))
+    before = all_known(fleet)
+    with pytest.raises(ValueError, match="5,003 keys does not fit in memory"):
+        fleet.learn_many(np.ones((5000, 3)), keys=np.arange(5000))
+    assert all_known(fleet) == before
+
+
+@pytest.mark.parametrize(
+    "assign",
+    [
+        lambda fleet: setattr(fleet, "false_alarm_rate", 0.2),
+        lambda fleet: setattr(fleet.model, "false_alarm_rate", 0.2),
+        lambda fleet: fleet.mutate({"false_alarm_rate": 0.2}),
+    ],
+)
+def test_a_setting_holds_for_every_key_old_and_new(assign, tmp_path):
+    fleet_on(*stream(12)).save(tmp_path / "m")
+    assign(fleet := load(tmp_path / "m"))
+    fleet.learn_one({"host": "new", "a": 1})
+    fleet.save(tmp_path / "m")
+    for each in (fleet, load(tmp_path / "m")):
+        assert [one.false_alarm_rate for one in (each, *each.values())] == [0.2] * 5
+
+
+@pytest.mark.parametrize(("name", "value"), [("false_alarm_rate", 7), ("half_life", 5), ("sensitivity", 2)])
+def test_a_setting_that_cannot_hold_is_an_error(name, value):
+    fleet = fleet_on(*stream(12))
+    with pytest.raises((AttributeError, ValueError), match=name):
+        setattr(fleet, name, value)
+    assert {model.false_alarm_rate for model in (fleet, *fleet.values())} == {0.05}
+
+
+def test_dicts_and_typed_categories_are_tables():
+    X, keys = stream(60)
+    frame = pd.DataFrame(
+        {"host": pd.Categorical(keys), "zone": pd.Categorical(["e", "w"] * 30), "a": X[:, 0]}
+    )
+    typed, named = PerKey(detector(), by="host"), PerKey(detector(categorical=["zone"]), by="host")
+    typed.learn_many(frame)
+    named.learn_many(frame.to_dict("records"))
+    assert all_known(typed) == all_known(named)
+    with pytest.raises(ValueError, match="knows none"):
+        typed.score_many(Columns(["b"], X[:, :1]), keys=keys)
 
 
 def test_single_samples_do_as_a_batch_does():
-    X, keys = stream(hosts="xxxyyyz")
+    X, keys = blobs(180)[0], [*"xy" * 10, *"yz" * 40, *"zx" * 40]
     fleet, scores = PerKey(detector(), by="host", max_keys=2), []
     for x, key in zip(dicts(X), keys, strict=True):
         scores.append(fleet.score_one(x | {"host": key}))
@@ -94,6 +192,7 @@ def test_single_samples_do_as_a_batch_does():
     batched = PerKey(detector(), by="host", max_keys=2)
     assert scores == batched.process_many(Columns(NAMES, X), keys=keys).score.tolist()
     assert all_known(fleet) == all_known(batched)
+    assert fleet.n_retired == 2
 
 
 def test_weights_stamps_and_reasons_go_with_their_rows():
@@ -148,7 +247,7 @@ def test_every_method_for_samples_and_tables_is_passed_on(model):
     def methods(of):
         return {name for name in dir(of) if name.endswith(("_one", "_many")) and name[0] != "_"}
 
-    assert methods(PerKey(model(), by="host")) == methods(model())
+    assert methods(PerKey(model(), by="host")) >= methods(model())
 
 
 def test_an_array_may_hold_the_key_and_numbers_of_any_type_are_one_key():
@@ -262,15 +361,15 @@ def test_a_bad_sample_makes_no_key_and_retires_none(x):
 
 def test_an_interrupted_batch_leaves_a_fleet_that_goes_on(monkeypatch, tmp_path):
     X, keys = stream(30, "uvwxyz")
-    fleet, learn_many = PerKey(clusterer(), by="host"), EvolvingGaussianClusterer.learn_many
+    fleet, process = PerKey(clusterer(), by="host"), EvolvingGaussianClusterer.process
 
     def interrupted(model, *arguments, **named):
         if fleet.n_samples:
             raise KeyboardInterrupt
-        learn_many(model, *arguments, **named)
+        return process(model, *arguments, **named)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(EvolvingGaussianClusterer, "learn_many", interrupted)
+        patch.setattr(EvolvingGaussianClusterer, "process", interrupted)
         fleet.learn_many(X, keys=keys)
     fleet.save(tmp_path / "m")
     fleet.learn_many(X, keys=keys)
@@ -278,10 +377,12 @@ def test_an_interrupted_batch_leaves_a_fleet_that_goes_on(monkeypatch, tmp_path)
 
 
 def test_the_first_warning_names_the_key_and_points_at_the_caller():
-    fleet = fleet_on(np.ones((2, 3)), ["old", "x"], max_keys=2)
+    fleet = fleet_on(np.ones((30, 3)), ["old", *"x" * 29], max_keys=2)
     with pytest.warns(RetiredKeysWarning, match="max_keys=2.*'old'") as told:
         fleet.learn_one({"host": "y", "a": 1})
-    assert told[0].filename == __file__
+    with pytest.warns(RetiredKeysWarning, match="turned away") as also:
+        fleet.learn_many(np.ones((1, 3)), keys=["z"])
+    assert told[0].filename == also[0].filename == __file__
 
 
 def test_threads_take_turns():

@@ -72,7 +72,7 @@ def test_the_file_is_json_and_plain_arrays(path):
         header = json.loads(archive["model.json"])
         assert {archive[name].dtype.kind for name in archive if name != "model.json"} == {"b", "f", "i"}
         assert archive["cell_weight"].sum() == header["numbers"]["n_samples"] == len(X)
-    assert (header["format"], header["version"]) == ("evostream", 2)
+    assert (header["format"], header["version"]) == ("evostream", 3)
 
 
 def test_all_that_the_core_holds_is_documented(path):
@@ -132,7 +132,7 @@ SPOILED = {
     "another zip": (lambda path: zipped({"data.txt": "1"}), "not an evostream model"),
     "another format": (lambda path: with_header(path, format="keras"), "not an evostream model"),
     "another model.json": (lambda path: zipped({"model.json": '{"layers": []}'}), "not an evostream model"),
-    "newer": (lambda path: with_header(path, version=3), "version 3.*Upgrade"),
+    "newer": (lambda path: with_header(path, version=4), "version 4.*Upgrade"),
     "no version": (lambda path: with_header(path, version=None), "damaged"),
     "cut short": (lambda path: path.read_bytes()[:5000], "damaged"),
     "an array gone": (lambda path: zipped(dict(list(members_of(path).items())[:5])), "damaged"),

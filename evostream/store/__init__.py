@@ -1,0 +1,37 @@
+"""Records on disk. It knows no model: each one turns itself into a `Record`, and back."""
+
+from evostream.store.files import read, read_notes, write, write_fleet
+from evostream.store.fleet_file import Checkpoint, SavedFleet
+from evostream.store.records import (
+    DAMAGE,
+    VERSION,
+    ModelFileError,
+    Pathlike,
+    Record,
+    decoded,
+    decoded_all,
+    encoded,
+    encoded_all,
+    encoded_key,
+    reporting_damage,
+)
+
+__all__ = [
+    "DAMAGE",
+    "VERSION",
+    "Checkpoint",
+    "ModelFileError",
+    "Pathlike",
+    "Record",
+    "SavedFleet",
+    "decoded",
+    "decoded_all",
+    "encoded",
+    "encoded_all",
+    "encoded_key",
+    "read",
+    "read_notes",
+    "reporting_damage",
+    "write",
+    "write_fleet",
+]
