@@ -1,4 +1,4 @@
-"""A MkDocs hook that makes the README the site's first page."""
+"""MkDocs hooks that bring the README, the changelog and the licence into the site from above docs/."""
 
 from pathlib import Path
 
@@ -8,7 +8,12 @@ ROOT = Path(__file__).parent.parent
 
 
 def on_files(files, config):
-    readme = (ROOT / "README.md").read_text("utf-8").replace("](docs/", "](")
-    files.append(File.generated(config, "index.md", content=readme))
+    for name, page in ("README.md", "index.md"), ("CHANGELOG.md", "CHANGELOG.md"):
+        text = (ROOT / name).read_text("utf-8").replace("](docs/", "](")
+        files.append(File.generated(config, page, content=text))
     files.append(File.generated(config, "LICENSE", abs_src_path=str(ROOT / "LICENSE")))
     return files
+
+
+def on_page_markdown(markdown, **_):
+    return markdown.replace("](../README.md", "](index.md").replace("](../CHANGELOG.md", "](CHANGELOG.md")

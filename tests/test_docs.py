@@ -2,18 +2,16 @@
 
 import inspect
 import re
+import runpy
 import sys
 from pathlib import Path
 
 import pytest
 
 import evostream
-import evostream.dask
-from evostream import generators, plot, report
-from evostream.models import per_key
 
 ROOT = Path(__file__).parent.parent
-PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
+PAGES = ["README.md", "CHANGELOG.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.M | re.S)
 
 
@@ -58,30 +56,29 @@ def test_links_and_pictures_exist(page):
     assert list(filter(is_broken, links_in(page))) == []
 
 
-def public_objects():
-    """Each function, class, method and property of ours that the API reference shows."""
-    modules = evostream, evostream.dask, plot, report
-    named = [getattr(module, name) for module in modules for name in module.__all__]
-    named += generators.GENERATORS.values()
-    yield from named
-    for thing in [*named, *(per_key.PerKeyClusterer, per_key.PerKeyDetector, per_key.PerKeyMonitor)]:
-        for base in getattr(thing, "__mro__", ()):
-            if base.__module__.startswith("evostream"):
-                members = (member for name, member in vars(base).items() if not name.startswith("_"))
-                yield from filter(lambda m: inspect.isfunction(m) or isinstance(m, property), members)
+API = runpy.run_path(str(ROOT / ".ci" / "api.py"))
+PUBLIC = {name: thing for things in API["public"]().values() for name, thing in things.items()}
 
 
-def test_all_that_is_public_has_a_docstring():
-    things = list(public_objects())
-    assert len(things) > 50
-    assert [getattr(thing, "fget", thing).__qualname__ for thing in things if not thing.__doc__] == []
+def test_the_api_reference_is_what_the_docstrings_say():
+    assert text_of("docs/api.md") == API["page"](), "Run: python .ci/api.py"
+    assert {f"evostream.{name}" for name in evostream.__all__} <= PUBLIC.keys()
 
 
-def test_the_api_reference_lists_every_name():
-    assert (
-        set(evostream.__all__) - set(re.findall(r"^::: evostream\.(\w+)$", text_of("docs/api.md"), re.M))
-        == set()
-    )
+@pytest.mark.parametrize("name", PUBLIC)
+def test_a_public_name_has_a_docstring_whose_parameters_are_its_own(name):
+    thing = PUBLIC[name]
+    parts = API["sections"](thing)
+    assert parts[""]
+    if "Parameters" in parts:
+        described = re.findall(r"\w+", " ".join(re.findall(r"^\S.*", parts["Parameters"], re.M)))
+        assert {one.name for one in API["parameters"](thing)} == set(described)
+
+
+@pytest.mark.parametrize("name", API["MODELS"])
+def test_a_model_has_an_example(name):
+    """pytest runs the examples as doctests."""
+    assert ">>> " in getattr(evostream, name).__doc__
 
 
 def test_the_readme_lists_every_page():
