@@ -1,7 +1,9 @@
 import os
 import pickle
 import sys
+import warnings
 from datetime import timedelta
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -150,6 +152,36 @@ def test_a_detector_answers_as_it_would_alone(density):
     assert found.anomaly.mean() < 0.1
     by_array = apply(detector, da.from_array(X, chunks=(150, 2)))
     np.testing.assert_array_equal(by_array["score"].compute(), found.score)
+
+
+def test_object_columns_mean_what_they_mean_in_pandas():
+    X, rng = rows(600), np.random.default_rng(1)
+    objects = {
+        "price": [None, *(Decimal(f"{value:.2f}") for value in X[1:, 0])],
+        "is_paid": [None, *(X[1:, 1] > 15).tolist()],
+        "code": [[7, "web", None, 2.5][index] for index in rng.integers(4, size=600)],
+        "zip": [["10115", "80331"][index] for index in rng.integers(2, size=600)],
+    }
+    table = pd.DataFrame(objects, dtype=object)
+    alone = MultivariateGaussianAnomaly(exact(categorical=["code", "zip"]))
+    found = learn(alone, dd.from_pandas(table, npartitions=1))
+    alone.learn_many(table)
+    assert_same(found.clusterer, alone.clusterer)
+    for frame in (dd.from_pandas(table, npartitions=3), dd.from_pandas(table, npartitions=3).persist()):
+        np.testing.assert_array_equal(apply(alone, frame).score.compute(), alone.score_many(table))
+
+
+def test_a_cluster_with_no_workers_is_not_waited_for_in_silence():
+    options = {"host": "127.0.0.1", "dashboard_address": None}
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
+    with (
+        distributed.LocalCluster(n_workers=0, **options) as cluster,
+        distributed.Client(cluster),
+        dask.config.set(scheduler="distributed"),
+        warnings.catch_warnings(action="error", category=UserWarning),
+        pytest.raises(UserWarning, match="no running worker"),
+    ):
+        learn(exact(), frame_of(rows(10), 1))
 
 
 def test_apply_is_lazy_and_keeps_the_model_of_its_call():

@@ -13,8 +13,11 @@ import numpy as np
 import pandas as pd
 from dask.delayed import Delayed, delayed
 
+from evostream.dask.strings import Spellings, category_spellings, with_objects
+from evostream.dask.workers import warn_if_no_workers
 from evostream.models.clusterer import EvolvingGaussianClusterer
 from evostream.models.detector import MultivariateGaussianAnomaly, clusterer_of
+from evostream.models.protocol import BLANK, Batch
 from evostream.models.tables import Columns
 
 Model = TypeVar("Model", EvolvingGaussianClusterer, MultivariateGaussianAnomaly)
@@ -22,8 +25,6 @@ Model = TypeVar("Model", EvolvingGaussianClusterer, MultivariateGaussianAnomaly)
 # Every merge compresses cells, so a shallow tree loses least. This many default models are as many
 # cells as one merge compares at once, so a wider one would gain nothing and leave workers idle.
 FAN_IN = 8
-_ANSWERS = np.dtype([("cluster", np.int64), ("score", np.float64), ("anomaly", np.bool_)])
-_LABELS = np.dtype([("cluster", np.int64)])
 
 
 def learn(model: Model, collection: Any, w: Any = None, t: Any = None) -> Model:
@@ -49,22 +50,24 @@ def learn(model: Model, collection: Any, w: Any = None, t: Any = None) -> Model:
 
     """
     clusterer = clusterer_of(model)
-    if isinstance(model, MultivariateGaussianAnomaly) and not model.learn:
+    if not getattr(model, "learn", True):
         raise ValueError("A detector with learn=False trains nothing. Give its clusterer, or set learn=True.")
     # Partitions start empty, or what the model already knows would count once for each of them.
     blank = _shipped(model.clone())
     if isinstance(collection, dd.DataFrame):
         _require_columns(collection, w=w, t=t)
-        parts = [delayed(_learn_frame)(blank, frame, w, t) for frame in collection.to_delayed()]
+        spellings = delayed(category_spellings(model, collection), traverse=False)
+        parts = [delayed(_learn_frame)(blank, spellings, frame, w, t) for frame in collection.to_delayed()]
     else:
         array = _by_rows(collection)
         names = delayed(_column_names(clusterer, array.shape[1]), traverse=False)
         blocks = array.to_delayed().ravel(), _beside(array, "w", w), _beside(array, "t", t)
         parts = [delayed(_learn_block)(blank, names, *block) for block in zip(*blocks, strict=True)]
+    warn_if_no_workers()
     learned = merge_tree(parts).compute()
     if not clusterer.n_samples:
         return learned
-    return model.merge(learned) if clusterer_of(learned).n_samples else copy.deepcopy(model)
+    return model.merge(learned) if learned.n_samples else copy.deepcopy(model)
 
 
 def merge_tree(models: Sequence[Any]) -> Delayed:
@@ -120,22 +123,20 @@ def apply(model: EvolvingGaussianClusterer | MultivariateGaussianAnomaly, collec
             "The model has learned nothing, so it has no answers. "
             "learn() leaves its argument as it is: use model = learn(model, collection)."
         )
-    if isinstance(model, MultivariateGaussianAnomaly):
-        reader, dtype = _shipped(model.clone({"clusterer": clusterer, "learn": False})), _ANSWERS
-    else:
-        reader, dtype = _shipped(model), _LABELS
+    reader, dtype = _shipped(model), _dtype_of(model)
     if not isinstance(collection, dd.DataFrame):
         array = _by_rows(collection)
         _column_names(clusterer, array.shape[1])  # refuses a wrong width now, and not on a worker
         return array.map_blocks(_answer_block, reader, drop_axis=1, meta=np.empty(0, dtype))
-    known = set(clusterer.features)
+    known = [*model.features, *(model.categorical or ())]
     if not (features := [name for name in collection.columns if name in known]):
         raise ValueError(
-            f"The data frame has none of the model's features, such as {clusterer.features[0]!r}. "
+            f"The data frame has none of the model's features, such as {known[0]!r}. "
             "Name its columns as they were named for learning."
         )
     meta = pd.DataFrame(np.empty(0, dtype), index=collection._meta.index)
-    return collection[features].map_partitions(_answer_frame, reader, meta=meta)
+    spellings = delayed(category_spellings(model, collection), traverse=False)
+    return collection[features].map_partitions(_answer_frame, reader, spellings, meta=meta)
 
 
 def _shipped(model: object) -> Delayed:
@@ -193,35 +194,40 @@ def _beside(array: da.Array, role: str, values: Any) -> Sequence[Any]:
     return column.rechunk((array.chunks[0],)).to_delayed()
 
 
-def _learn_frame(blank: bytes, frame: pd.DataFrame, w: Hashable | None, t: Hashable | None) -> Any:
+def _learn_frame(
+    blank: bytes, spellings: Spellings, frame: pd.DataFrame, w: Hashable | None, t: Hashable | None
+) -> Any:
     model = pickle.loads(blank)
     if len(frame):
+        frame = with_objects(frame, spellings)
         features = frame.drop(columns=[name for name in (w, t) if name is not None])
-        model.learn_many(features, w=None if w is None else frame[w], t=None if t is None else frame[t])
+        model.process(Batch(features, *(None if name is None else frame[name] for name in (t, w))), want=())
     return model
 
 
 def _learn_block(blank: bytes, names: tuple[Hashable, ...], block: np.ndarray, w: Any, t: Any) -> Any:
     model = pickle.loads(blank)
     if len(block):
-        model.learn_many(Columns(names, block), w=w, t=t)
+        model.process(Batch(Columns(names, block), t, w), want=())
     return model
 
 
 def _merge(*models: Any) -> Any:
-    first, *others = [model for model in models if clusterer_of(model).n_samples] or models[:1]
+    first, *others = [model for model in models if model.n_samples] or models[:1]
     return first.merge(*others) if others else first
+
+
+def _dtype_of(model: Any) -> np.dtype:
+    return np.dtype([(name, BLANK[name].dtype) for name in model.answers])
 
 
 def _answer_block(block: Any, reader: bytes) -> np.ndarray:
     model = pickle.loads(reader)
-    if isinstance(model, EvolvingGaussianClusterer):
-        return np.asarray(model.predict_many(block)).astype(_LABELS)
-    answers = np.empty(len(block), _ANSWERS)
-    for name, values in model.process_many(block)._asdict().items():
+    answers = np.empty(len(block), _dtype_of(model))
+    for name, values in model.process(Batch(block), learn=False).columns.items():
         answers[name] = values
     return answers
 
 
-def _answer_frame(frame: pd.DataFrame, reader: bytes) -> pd.DataFrame:
-    return pd.DataFrame(_answer_block(frame, reader), index=frame.index)
+def _answer_frame(frame: pd.DataFrame, reader: bytes, spellings: Spellings) -> pd.DataFrame:
+    return pd.DataFrame(_answer_block(with_objects(frame, spellings), reader), index=frame.index)
