@@ -1,9 +1,12 @@
-"""Records what the release that wrote these files makes of them. Run it with that release installed.
+"""Records what the release that wrote a folder's files makes of them. Run it with that release installed:
+
+    python tests/released/record_answers.py tests/released/0.2
 
 The queries are drawn from each model's own clusters, a fifth of them farther out.
 """
 
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -27,11 +30,14 @@ def queries_for(clusters, rng):
 
 
 def main():
-    for path in sorted(Path(__file__).parent.glob("*.evo")):
+    for path in sorted(Path(sys.argv[1]).glob("*.evo")):
+        if path.stem in ("monitor", "fleet"):  # facts.json has their incidents
+            continue
         model = evostream.load(path)
         clusterer = getattr(model, "clusterer", model)
-        clusters = clusterer.clusters
+        clusters = dict(sorted((clusterer.clusters | getattr(clusterer, "dormant", {})).items()))
         rows = queries_for(list(clusters.values()), np.random.default_rng(0))
+        table = evostream.Columns(clusterer.features, rows)  # with any categories missing
         facts = {"n": clusterer.n_samples, "features": repr(clusterer.features), "events": clusterer.events}
         np.savez_compressed(
             path.with_suffix(".npz"),
@@ -41,10 +47,10 @@ def main():
             means=[cluster.mean for cluster in clusters.values()],
             covariances=[cluster.covariance for cluster in clusters.values()],
             rows=rows,
-            labels=clusterer.predict_many(rows),
+            labels=clusterer.predict_many(table),
             scores=(
                 model if model is not clusterer else evostream.MultivariateGaussianAnomaly(model)
-            ).score_many(rows),
+            ).score_many(table),
         )
 
 
