@@ -1,8 +1,8 @@
-"""What a model for each key costs: time, memory, checkpoints, and the gain from workers. For docs/fleets.md.
+"""What a model for each key costs: time, memory, checkpoints, and the gain from more cores.
 
-python benchmarks/fleets.py [costs] [workers] [--keys 10000]
+python benchmarks/fleets.py [costs] [cores] [workers] [--keys 10000]
 
-It needs the extra `dask`, which brings psutil.
+`cores` and `workers` time the clock, so run them on a quiet machine. `workers` needs the extra `dask`.
 """
 
 import os
@@ -19,6 +19,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import numba
 import numpy as np
 import psutil
 from printing import print_header, print_row
@@ -26,7 +27,7 @@ from streams import mixture
 
 from evostream import Monitor, MultivariateGaussianAnomaly, PerKey, load
 
-PARTS = "costs", "workers"
+PARTS = "costs", "cores", "workers"
 KINDS = {"detector": MultivariateGaussianAnomaly, "monitor": Monitor}
 FEATURES, CLUSTERS = 8, 4
 # A young key has had this many rows, half of them in each of two batches, and an old one that many.
@@ -34,8 +35,8 @@ YOUNG_ROWS, OLD_ROWS = 4, 5000
 # Lone models are timed over this many. Copies of an old one must outweigh the freed memory they reuse.
 LONE_MODELS, OLD_COPIES = 100, 1000
 CHANGED_KEYS = 10
-# The workers' job.
-SHARED_KEYS, SHARED_ROWS, BATCH_ROWS = 48, 10_000, 20_000
+# The job that is shared among cores: so many rows for each key, in batches of that many for each.
+SHARED_ROWS, BATCH_ROWS = 1000, 250
 
 
 def rows(n, n_keys=1):
@@ -104,47 +105,65 @@ def costs(n_keys):
         print_row(name, *(column[name] for column in columns))
 
 
-def scores(X, keys, fleet):
-    batches = (slice(start, start + BATCH_ROWS) for start in range(0, len(X), BATCH_ROWS))
-    return np.concatenate([fleet.process_many(X[batch], keys=keys[batch]).score for batch in batches])
+def timed_scores(fleet, n_keys):
+    X, t, keys = rows(n_keys * SHARED_ROWS, n_keys)
+    parts = [slice(start, start + n_keys * BATCH_ROWS) for start in range(0, len(X), n_keys * BATCH_ROWS)]
+    start = time.perf_counter()
+    scores = [fleet.process_many(X[part], t=t[part], keys=keys[part]).score for part in parts]
+    return time.perf_counter() - start, np.concatenate(scores)
+
+
+def in_threads(kind, n_keys, n_threads):
+    numba.config.NUMBA_NUM_THREADS, usual = n_threads, numba.config.NUMBA_NUM_THREADS
+    try:
+        return timed_scores(PerKey(KINDS[kind](), by="host", max_keys=None), n_keys)
+    finally:
+        numba.config.NUMBA_NUM_THREADS = usual
 
 
 def warm_up():
-    """Imports and the loading of kernels are paid once for each process, whatever the job's size."""
-    importlib.import_module("evostream.dask")
-    MultivariateGaussianAnomaly().process_many(rows(1000)[0])
+    """The loading of kernels is paid once for each process, whatever the job's size."""
+    for kind in KINDS:
+        in_threads(kind, 2, 1)
 
 
-def workers():
+def compare(n_keys, name, shared):
+    warm_up()
+    print_header(f"{n_keys:,} keys, {n_keys * SHARED_ROWS:,} rows", "one thread, s", f"{name}, s", "speed-up")
+    for kind in KINDS:
+        (alone, expected), (together, found) = in_threads(kind, n_keys, 1), shared(kind)
+        if not np.array_equal(found, expected):
+            raise SystemExit(f"The scores of {name} differ from those of one thread.")
+        print_row(kind, f"{alone:.1f}", f"{together:.1f}", f"{alone / together:.2f}×")
+
+
+def cores(n_keys):
+    n_threads = numba.config.NUMBA_NUM_THREADS
+    compare(n_keys, f"{n_threads} threads", lambda kind: in_threads(kind, n_keys, n_threads))
+
+
+def workers(n_keys):
     from distributed import Client, LocalCluster
 
     from evostream.dask import spread
 
-    (X, _, keys), blank = rows(SHARED_KEYS * SHARED_ROWS, SHARED_KEYS), PerKey(KINDS["detector"](), by="host")
-    warm_up()
-    start = time.perf_counter()
-    expected = scores(X, keys, blank.clone())
-    times = {"one process": time.perf_counter() - start}
+    def on_workers(kind):
+        with spread(PerKey(KINDS[kind](), by="host", max_keys=None), client) as fleet:
+            return timed_scores(fleet, n_keys)
+
     local = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     # Even with no dashboard the scheduler serves its health, by default on every interface.
     local["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=2, processes=True, **local) as cluster, Client(cluster) as client:
+        client.run(lambda: importlib.import_module("evostream.dask").__name__)
         client.run(warm_up)
-        start = time.perf_counter()
-        with spread(blank.clone(), client) as fleet:
-            found = scores(X, keys, fleet)
-        times["two workers"] = time.perf_counter() - start
-    if not np.array_equal(found, expected):
-        raise SystemExit("The workers' scores differ from those of one process.")
-    print_header(f"{SHARED_KEYS} detectors, {len(X):,} rows", "seconds", "rows a second", "speed-up")
-    for name, taken in times.items():
-        print_row(name, f"{taken:.1f}", f"{len(X) / taken:,.0f}", f"{times['one process'] / taken:.2f}×")
+        compare(n_keys, "2 workers", on_workers)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; by default both")
-    parser.add_argument("--keys", type=int, default=1000, help="how many keys the costs are measured on")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; by default all")
+    parser.add_argument("--keys", type=int, default=1000, help="how many keys the fleet has")
     arguments = parser.parse_args()
     parts = arguments.parts or PARTS
     if unknown := set(parts) - set(PARTS):
@@ -153,8 +172,10 @@ def main():
         parser.error(f"--keys must be at least {CHANGED_KEYS}")
     if "costs" in parts:
         costs(arguments.keys)
+    if "cores" in parts:
+        cores(arguments.keys)
     if "workers" in parts:
-        workers()
+        workers(arguments.keys)
 
 
 if __name__ == "__main__":
