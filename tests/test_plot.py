@@ -5,7 +5,15 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pytest
 
-from evostream import Cluster, Columns, Event, EvolvingGaussianClusterer, MultivariateGaussianAnomaly
+from evostream import (
+    Cluster,
+    Columns,
+    Event,
+    EvolvingGaussianClusterer,
+    Monitor,
+    MultivariateGaussianAnomaly,
+    PerKey,
+)
 from evostream.models.clusters import Hierarchy
 
 matplotlib = pytest.importorskip("matplotlib")
@@ -14,7 +22,8 @@ from matplotlib.figure import Figure  # noqa: E402
 
 from evostream import plot  # noqa: E402
 from evostream.limits import REMEMBERED_EVENTS  # noqa: E402
-from evostream.plot import ellipses, lifelines, timeline  # noqa: E402
+from evostream.plot import models, runs  # noqa: E402
+from tests.report.support import detector, logged, minutes, readings  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -23,6 +32,7 @@ class Given(EvolvingGaussianClusterer):
     """A model that says what a test tells it to."""
 
     clusters = dormant = features = events = n_samples = hierarchy = None
+    skewed = ()
 
     def __init__(self, clusters=(), events=(), n_samples=0):
         clusters = clusters if isinstance(clusters, dict) else dict(enumerate(clusters))
@@ -104,7 +114,7 @@ def test_a_very_wide_model_is_drawn_along_what_separates_it():
 
 def test_one_feature_gives_a_bell_for_each_cluster():
     ax = drawn(plot.clusters, Given([(300, [0.0], [[1.0]]), (100, [10.0], [[4.0]]), (5, [20.0], [[0.0]])]))
-    areas = [np.trapezoid(line.get_ydata(), line.get_xdata()) for line in ax.lines]
+    areas = [np.trapezoid(*patch.get_xy()[:-1].T[::-1]) for patch in ax.patches]
     assert areas == pytest.approx([300, 100, 5], rel=0.001)
 
 
@@ -121,7 +131,7 @@ def test_clusters_that_lack_a_feature():
 
 def test_of_many_clusters_the_heaviest_are_drawn():
     ax = drawn(plot.clusters, Given([(1 + i, [i % 30 * 5.0, i // 30 * 5.0], np.eye(2)) for i in range(900)]))
-    assert (len(ax.patches), len(ax.texts)) == (ellipses.MOST_CLUSTERS, ellipses.MOST_LABELS)
+    assert (len(ax.patches), len(ax.texts)) == (models.MOST_ELLIPSES, models.MOST_IDS)
     assert texts(ax)[0] == "899"
     assert "of 900 clusters" in ax.get_title("right")
 
@@ -129,10 +139,9 @@ def test_of_many_clusters_the_heaviest_are_drawn():
 def test_clusters_in_one_place_each_have_an_id_that_covers_no_other():
     ax = drawn(plot.clusters, Given([(30 - i, [i / 100, 0.0], np.eye(2)) for i in range(20)]))
     assert texts(ax) == list(map(str, range(20)))
-    assert ax.texts[0].xyann == pytest.approx((0, 0))
-    spots = np.array([text.xyann for text in ax.texts]) / ax.viewLim.size
+    spots = np.array([text.xyann for text in ax.texts])
     gaps = np.abs(spots[:, None] - spots).max(axis=2)
-    assert gaps[np.triu_indices(20, 1)].min() >= ellipses.LABEL_GAP - 1e-9
+    assert gaps[np.triu_indices(20, 1)].min() >= models.ID_GAP - 1e-9
 
 
 def test_alarms_lie_beneath_the_ellipses():
@@ -160,7 +169,7 @@ def test_a_dendrogram_joins_at_the_linkages_heights():
     model.hierarchy = Hierarchy(linkage, np.array([7, 4, 7, 9]), np.ones(4), [3, 2])
     ax = drawn(plot.dendrogram, model)
     assert [label.get_text() for label in ax.get_yticklabels()] == ["9", "4", "7"]
-    assert [x for (x, _), (other, _) in ax.collections[0].get_segments() if x == other] == [0.5, 30, 2000]
+    assert sorted(link[1, 0] for lines in ax.collections for link in lines.get_segments()) == [0.5, 30, 2000]
     assert ax.get_title("right").endswith("3, 2")
 
 
@@ -223,17 +232,9 @@ def test_a_long_run_keeps_its_alarms():
     score = np.random.default_rng(0).uniform(0, 0.5, 100_001)
     score[[5, 6, 70_000, 100_000]] = 0.9, 0.8, 0.7, 0.95
     ax = drawn(plot.scores, score, score > 0.6)
-    assert timeline.STRETCHES / 2 < len(ax.lines[0].get_xdata()) <= timeline.STRETCHES
+    assert runs.STRETCHES / 2 < len(ax.lines[0].get_xdata()) <= runs.STRETCHES
     assert alarms_in(ax).tolist() == [[5, 0.9], [70_000, 0.7], [100_000, 0.95]]
-    assert ax.lines[1].get_label() == "alarms begin at 0.70"
-
-
-@pytest.mark.parametrize("row", [0, 3, 6])
-def test_one_wild_stamp_is_left_out(row):
-    times = np.arange(7.0) * 60
-    assert timeline.in_order(times[::-1]).tolist() == list(range(7))[::-1]
-    times[row] = 1e12
-    assert timeline.in_order(times).tolist() == [other for other in range(7) if other != row]
+    assert ax.lines[1].get_label() == "lowest alarm, 0.70"
 
 
 def lives_in(ax):
@@ -261,7 +262,7 @@ def test_history_shows_a_cluster_that_stops_and_returns():
     events = [Event("birth", 1, (), (0,)), Event("removal", 300, (0,), ()), Event("return", 700, (), (0,))]
     ax = drawn(plot.history, Given([(9, [0.0], [1.0])], events, 1000))
     assert [segment[:, 0].tolist() for segment in ax.collections[0].get_segments()] == [[1, 300], [700, 1000]]
-    assert [text.get_text() for text in ax.get_legend().texts] == ["birth", "stop", "return"]
+    assert [text.get_text() for text in ax.get_legend().texts] == ["birth", "removal", "return"]
 
 
 def test_history_starts_where_the_events_are_cut_off():
@@ -271,7 +272,7 @@ def test_history_starts_where_the_events_are_cut_off():
         for event in (Event("birth", 5000 + id, (), (id,)), Event("removal", 5500 + id, (id,), ()))
     ]
     lives = lives_in(drawn(plot.history, Given([(9, [0.0], [1.0])], events, 7000)))
-    assert len(lives) == lifelines.MOST_LINES
+    assert len(lives) == models.MOST_CLUSTERS
     assert lives[0] == (5001, 7000)
 
 
@@ -279,6 +280,52 @@ def test_a_real_model_shows_every_living_cluster():
     model = trained(blobs(500, 2))
     lives = lives_in(drawn(plot.history, model))
     assert {id for id, (_, end) in lives.items() if end == 500} >= set(model.clusters) != set()
+
+
+def test_a_skewed_cluster_is_an_ellipse_of_its_logarithms_in_the_users_units():
+    logarithms = np.random.default_rng(0).multivariate_normal([3, 0], [[0.25, 0.1], [0.1, 0.16]], 200_000)
+    X = np.exp(logarithms)
+    model = Given([(len(X), X.mean(axis=0), np.cov(X.T))])
+    model.skewed = model.features
+    ax = drawn(plot.clusters, model)
+    gaps = np.log(ax.patches[0].get_xy()) - logarithms.mean(axis=0)
+    assert np.einsum("ij,jk,ik->i", gaps, np.linalg.inv(np.cov(logarithms.T)), gaps) == pytest.approx(
+        4, rel=0.05
+    )
+    places = ax.transData.transform([(x, 1) for x in (10, 20, 40)])[:, 0]
+    assert places[2] - places[1] == pytest.approx(places[1] - places[0])
+
+
+def line_in(ax):
+    return next(line for line in ax.lines if line.get_label() == "reading").get_ydata()
+
+
+@pytest.mark.parametrize("make", [detector, Monitor])
+def test_an_incident_and_the_whole_run(make):
+    X, rows = readings(2000), np.r_[:500, 503:2000]
+    X[1500:1520, 1] += 40
+    log = logged(make(), X[rows], t=minutes(2000)[rows])
+    flow, *_ = plot.incident(log, figure=Figure())
+    assert (flow.get_title("left"), line_in(flow).max()) == ("flow", X[:, 1].max())
+    (shade,) = [patch for patch in flow.patches if patch.get_label() == "incident"]
+    assert shade.get_x() == pytest.approx(matplotlib.dates.date2num(minutes(2000)[1500]), abs=1e-6)
+    panels = plot.overview(log, figure=(figure := Figure(dpi=40)))
+    figure.savefig(io.BytesIO(), format="png")
+    assert [ax.get_title("left") for ax in panels] == ["flow", "volts", "anomaly score", "operating mode"]
+    np.testing.assert_equal(line_in(panels[0])[::2], np.insert(X[rows, 1], 500, np.nan))
+    with pytest.raises(ValueError, match="no trace of 'heat'"):
+        plot.overview(log, features=["heat"])
+    with pytest.raises(ValueError, match="Choose a rank from 1"):
+        plot.incident(log, 99)
+
+
+def test_a_fleets_worst_key_comes_first_with_or_without_a_log():
+    X, fleet = readings(1800), PerKey(Monitor(), by="host")
+    X[1702::3, 1] += 40
+    log = logged(fleet, X, t=minutes(600).repeat(3), keys=["a", "$b{$", "c"] * 600)
+    for source in log, fleet:
+        names = [label.get_text() for label in drawn(plot.fleet, source).get_yticklabels()]
+        assert (names[0], len(names)) == ("$b{$", 3)
 
 
 def test_without_axes_there_is_a_new_pyplot_figure():

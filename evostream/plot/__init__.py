@@ -11,12 +11,7 @@ except ImportError as error:
         'evostream.plot needs Matplotlib. In the checkout of evostream, run: pip install ".[plot]"'
     ) from error
 
-from evostream.plot.contrasts import profiles
-from evostream.plot.ellipses import clusters
-from evostream.plot.lanes import fleet
-from evostream.plot.lifelines import history
-from evostream.plot.panels import incident, overview
-from evostream.plot.timeline import scores
-from evostream.plot.tree import dendrogram
+from evostream.plot.models import clusters, dendrogram, history, profiles
+from evostream.plot.runs import fleet, incident, overview, scores
 
 __all__ = ["clusters", "dendrogram", "fleet", "history", "incident", "overview", "profiles", "scores"]

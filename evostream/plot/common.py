@@ -1,42 +1,26 @@
-"""What the pictures share: their arguments, colours and text."""
+"""What the pictures share: their colours, text and time axis."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import numpy as np
+from matplotlib import dates
 from matplotlib.axes import Axes
 
-from evostream import EvolvingGaussianClusterer, Monitor, MultivariateGaussianAnomaly, PerKey
-
-Model = EvolvingGaussianClusterer | MultivariateGaussianAnomaly | Monitor
+from evostream.report.clusters import PALETTE
+from evostream.report.times import DATES, TimeAxis
 
 ALARM, MUTED = "#d62728", "#6b7280"
-# None is red, which is kept for alarms. All are dark enough for text on white.
-PALETTE = (
-    *("#1f6fb2", "#d97706", "#2b8a3e", "#8456c4", "#0e9aa7", "#8c564b", "#c2529b", "#7d8a12", "#364a63"),
-    *("#4f9be0", "#a8861a", "#145c44", "#5b2a86", "#3fae86", "#b9795a", "#86275f", "#55601a", "#7d86d9"),
-    *("#0b5f73", "#b47cc7"),
-)
 # A longer name would push the picture out of its frame.
 LONGEST_NAME = 40
+# Names are the user's text: two dollar signs in one are not a formula.
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 def colour_of(id: int) -> str:
     """A cluster has one colour in every picture."""
     return PALETTE[id % len(PALETTE)] if id >= 0 else MUTED
-
-
-def clusterer_of(model: Any) -> EvolvingGaussianClusterer:
-    if isinstance(model, PerKey):
-        raise TypeError("A fleet has clusters for each key. Give one key's model: fleet[key].")
-    # River's isinstance takes a pipeline for its last step.
-    if not issubclass(type(model), Model):
-        raise TypeError(
-            f"The first argument must be a clusterer, a detector or a monitor, not {type(model).__name__}. "
-            "For a pipeline give that step, and for a file evostream.load(path)."
-        )
-    return model.clusterer
 
 
 def axes_or_new(ax: Axes | None, size: tuple[float, float]) -> Axes:
@@ -56,17 +40,6 @@ def short(name: object, longest: int = LONGEST_NAME) -> str:
     return text if len(text) <= longest else f"{text[:head]}…{text[head + 1 - longest :]}"
 
 
-def feature_name(name: object, longest: int = LONGEST_NAME) -> str:
-    """A bare number beside an axis would be read as a tick."""
-    return short(f"feature {name}" if isinstance(name, int | np.integer) else name, longest)
-
-
-def label_axes(ax: Axes, x: str, y: str) -> None:
-    # Names are the user's text: two dollar signs in one are not a formula.
-    ax.set_xlabel(x, parse_math=False, usetex=False)
-    ax.set_ylabel(y, parse_math=False, usetex=False)
-
-
 def remark(ax: Axes, text: str) -> None:
     """Say above the picture what it leaves out."""
     ax.set_title(text, loc="right", fontsize="small", color=MUTED)
@@ -78,6 +51,16 @@ def say_empty(ax: Axes, text: str) -> Axes:
     return ax
 
 
-def absent_value(clusterer: EvolvingGaussianClusterer) -> float:
-    """What the model takes a feature to be that a sample lacks."""
-    return 0.0 if clusterer.absent == "zero" else np.nan
+def placed(axis: TimeAxis, times: Any) -> Any:
+    """In Matplotlib's units, which for dates are days."""
+    return np.asarray(times) / 86_400 + dates.date2num(np.datetime64(0, "s")) if axis.kind == DATES else times
+
+
+def tick_along(ax: Axes, axis: TimeAxis) -> None:
+    if axis.kind == DATES:
+        ax.xaxis_date()
+        ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=8))
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+    else:
+        ax.xaxis.set_major_formatter("{x:,.12g}")
+        ax.locator_params(axis="x", nbins=6)

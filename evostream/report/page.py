@@ -1,39 +1,37 @@
-"""The page: what happened, when, to which series, and why."""
+"""The page: what happened, when, how bad, on which hosts, and what was expected instead."""
 
 from __future__ import annotations
 
+import base64
+import hashlib
 import inspect
+import json
 import os
 from collections.abc import Hashable
-from functools import partial
+from importlib import resources
+from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import jinja2
+from evostream.models.protocol import template
+from evostream.report.batches import skewed_in
+from evostream.report.cluster_section import cluster_section
+from evostream.report.clusters import clusterer_of, feature_name
+from evostream.report.history import History, compressed, usual_step
+from evostream.report.incidents import KeyedIncident, shared_events
+from evostream.report.log import MOST_INCIDENTS, RunLog, require_log
+from evostream.report.times import TimeAxis
+from evostream.rounding import band_text, key_text, value_text
 
-from evostream import Monitor, PerKey
-from evostream.plot.common import Model, clusterer_of, colour_of
-from evostream.report import pictures
-from evostream.report.modes import describe_clusters
-from evostream.runlog.findings import Finding, worst_first
-from evostream.runlog.keys import Lane, extent, key_text, logged_lanes, marks, saved_lanes
-from evostream.runlog.log import CHARTED_INCIDENTS, LISTED_INCIDENTS, RunLog, require_log
-from evostream.runlog.times import DATES
-
-# A fleet's page lists this many keys, the first so many with a picture, and each with that many incidents.
-LISTED_KEYS, CHARTED_KEYS, KEY_INCIDENTS = 200, 24, 3
-# Small enough to mail. Very ragged readings can pass it, and the mildest incidents then lose their charts.
-MOST_BYTES = 4_900_000
-# Open incidents are named above the worst ones, up to this many.
-OPEN_INCIDENTS = 10
-# The width of a key's lane in the units of its picture, and that of the briefest incident.
-LANE_WIDTH, LEAST_MARK = 1000, 6
+SCRIPTS = "charts.js", "incidents.js", "clusters.js", "main.js"
+LISTED_KEYS = 200
 
 
 def write_report(
-    model: Model | PerKey, path: str | os.PathLike[str], log: RunLog | None = None, title: str | None = None
+    model: Any, path: str | os.PathLike[str], log: RunLog | None = None, title: str | None = None
 ) -> None:
-    """Write one page that holds its own pictures, has no scripts and fetches nothing.
+    """Write one page that holds all its data and scripts, and fetches nothing.
 
     Parameters
     ----------
@@ -49,115 +47,177 @@ def write_report(
     Examples
     --------
     >>> import tempfile
+    >>> from evostream import Monitor
     >>> path = Path(tempfile.mkdtemp(), "page.html")
     >>> write_report(Monitor(), path, title="Pump 7")
     >>> "<h1>Pump 7</h1>" in path.read_text("utf-8")
     True
 
     """
-    is_fleet = isinstance(model, PerKey)
-    template = model.model if isinstance(model, PerKey) else model
-    clusterer = clusterer_of(template)
-    log = log if log is not None and require_log(log).rows else None
-    if log is not None and is_fleet == (None in log.series):
-        raise ValueError("Only one of the model and the log has keys. Give the model that made the run.")
-    if log is not None:
-        lanes, axis = logged_lanes(log.series.values()), log.axis
-    else:
-        lanes, axis = saved_lanes(model.items() if isinstance(model, PerKey) else [(None, model)])
-    ranked = worst_first([finding for lane in lanes for finding in lane.findings])[:LISTED_INCIDENTS]
-    about = _about_keys if is_fleet else _about_one
-    render = partial(
-        _template("fleet.html" if is_fleet else "single.html").render,
-        title=title or "evostream report",
-        model=model,
-        log=log,
-        axis=axis,
-        is_dated=axis.kind == DATES,
-        span=extent(lanes),
-        is_monitor=isinstance(template, Monitor),
-        incidents=ranked,
-        ranks={finding: rank for rank, finding in enumerate(ranked, 1)},
-        n_incidents=sum(lane.n_findings for lane in lanes),
-        still_open=[f for lane in lanes[:OPEN_INCIDENTS] for f in lane.findings if f.is_open],
-        n_open=sum(lane.is_open for lane in lanes),
-        settings=_settings(model, template, clusterer),
-        **about(model, log, lanes, ranked),
-    )
-    charts = [pictures.of_incident(log, finding) if log else None for finding in ranked[:CHARTED_INCIDENTS]]
-    page = _encoded(render(charts=charts, is_cut=False))
-    while len(page) > MOST_BYTES and charts:
-        charts.pop()
-        page = _encoded(render(charts=charts, is_cut=True))
-    Path(path).write_bytes(page)
+    _require_extra()
+    clusterer_of(template(model))
+    log = RunLog() if log is None else require_log(log)
+    log.open(model, None)
+    _write(log, Path(path), title, None)
 
 
-def _encoded(page: str) -> bytes:
-    # A file name that is not valid Unicode may be the title.
-    return page.encode("utf-8", errors="replace")
+class ReportSink(RunLog):
+    """A `RunLog` that writes the report when its run ends. This is what `--report` makes.
+
+    Its history is saved with each checkpoint, so after a restart the page still shows the earlier rows.
+
+    Parameters
+    ----------
+    path, title
+        As for `write_report`.
+    key
+        The one key of a fleet to show. By default all are shown.
+    """
+
+    name = "report"
+
+    def __init__(
+        self, path: str | os.PathLike[str], title: str | None = None, *, key: Hashable = None
+    ) -> None:
+        _require_extra()
+        super().__init__()
+        self.path, self.title, self.key = Path(path), title, key
+
+    def close(self, has_ended: bool) -> None:
+        _write(self, self.path, self.title, self.key)
 
 
-def _about_one(model: Any, log: RunLog | None, lanes: list[Lane], ranked: list[Finding]) -> dict[str, Any]:
-    named = {finding.cluster for finding in ranked[:CHARTED_INCIDENTS]}
-    if log is not None:
-        named |= set(log.series[None].drawn_clusters.ravel().tolist())
-    clusters = describe_clusters(model.clusterer, named)
-    return {
-        "clusterer": model.clusterer,
-        "clusters": clusters,
-        "pictures": pictures.of_clusters(model.clusterer, log) if clusters["modes"] else {},
-        "timeline": log and pictures.of_run(log, log.series[None], ranked),
-        "anchors": {},
+def _require_extra() -> None:
+    if not (find_spec("jinja2") and find_spec("plotly")):
+        raise ImportError(
+            'Reports need Jinja2 and Plotly. In the checkout of evostream, run: pip install ".[plot]"'
+        )
+
+
+def _write(log: RunLog, path: Path, title: str | None, key: Hashable) -> None:
+    import jinja2
+
+    model = log.model if key is None else log.model[key]
+    is_fleet, is_monitor = hasattr(model, "by"), "incident" in model.answers
+    found = [one for one in log.listed() if key is None or one.key == key]
+    history, readings, digits = log.packed(key)
+    keys = list(dict.fromkeys([*history.keys, *(one.key for one in found)]))
+    span = log.span(found, key)
+    shown, step = found[:MOST_INCIDENTS], usual_step(history.table)
+    events = shared_events(shown, step, span[1]) if is_monitor and span else [[one] for one in shown]
+    ranks = {id(one): rank for rank, one in enumerate(shown)}
+    events.sort(key=lambda event: ranks[id(event[0])])
+    places = {own: at for at, own in enumerate(keys)}
+    clusters = None if is_fleet else cluster_section(model.clusterer, *log.recent(key))
+    data = {
+        "axis": log.axis.kind,
+        "span": span,
+        "step": step,
+        "isFleet": is_fleet,
+        "isMonitor": is_monitor,
+        "hasScores": "score" in model.answers,
+        "keys": list(map(key_text, keys)),
+        "metrics": _metrics(history, digits, log.axis, skewed_in(model)),
+        "metricsOfKeys": [[history.metrics[m] for m in history.metrics_of(own)] for own in history.keys],
+        "parts": history.parts,
+        "events": [_event(event, log.axis, places, span, is_monitor) for event in events],
+        "clusters": clusters and clusters.pop("chart"),
     }
 
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("evostream.report"), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    folder = resources.files("evostream.report") / "templates"
+    script = "\n".join((folder / name).read_text("utf-8") for name in SCRIPTS)
+    plotly = (resources.files("plotly") / "package_data" / "plotly.min.js").read_text("utf-8")
+    page = environment.get_template("page.html").render(
+        data,
+        title=title or "evostream report",
+        model=model,
+        log=log if key is None else None,
+        period=span and " to ".join(map(log.axis.moment, span)) + " UTC" * log.axis.is_utc,
+        found=found,
+        n_open=sum(one.end is None for one in found),
+        n_metrics=len({metric.feature for metric in log.history.metrics}),
+        settings=_settings(model),
+        clusters=clusters,
+        members=[(key_text(own), model[own]) for own in islice(model, LISTED_KEYS)]
+        if is_fleet and not is_monitor
+        else [],
+        # Users' text reaches the scripts only in this form, in which nothing can end an element.
+        payloads={
+            "data": compressed(json.dumps(data, allow_nan=False).encode(), 6),
+            "readings": readings,
+            "plotly": compressed(plotly.encode(), 6),
+        },
+        script=script,
+        hashes=[
+            base64.b64encode(hashlib.sha256(text.encode()).digest()).decode() for text in (script, plotly)
+        ],
+    )
+    # A file name that is not valid Unicode may be the title.
+    path.write_bytes(page.encode("utf-8", errors="replace"))
 
-def _about_keys(fleet: Any, log: RunLog | None, lanes: list[Lane], ranked: list[Finding]) -> dict[str, Any]:
-    whole, keys = extent(lanes), []
-    every = {} if log is None else log.series
-    for place, lane in enumerate(lanes[:LISTED_KEYS]):
-        is_charted = log is not None and place < CHARTED_KEYS
-        keys.append(
-            {
-                "lane": lane,
-                "bars": _bars(lane, *whole) if whole else [],
-                "findings": lane.findings[:KEY_INCIDENTS],
-                "clusterer": fleet[lane.key].clusterer if lane.key in fleet else None,
-                "picture": log and is_charted and pictures.of_key(log, every[lane.key], ranked),
-            }
-        )
-    anchors: dict[Hashable, str] = {lane.key: f"key-{at}" for at, lane in enumerate(lanes[:LISTED_KEYS], 1)}
-    return {"keys": keys, "n_keys": len(lanes), "anchors": anchors, "lane_width": LANE_WIDTH}
 
-
-def _bars(lane: Lane, first: float, last: float) -> list[tuple[str, int, int]]:
-    """The class, left edge and width of each bar in a key's lane, the worst on top."""
-    spans = [("rows", *(lane.span or (first, last)))]
-    spans += [("lone" if is_lone else "bad", start, end) for start, end, is_lone in marks(lane, last)[::-1]]
-    scale = (LANE_WIDTH - LEAST_MARK) / (last - first or 1)
+def _metrics(history: History, digits: list[int], axis: TimeAxis, skewed: Any) -> list[dict[str, Any]]:
     return [
-        (name, round((min(a, b) - first) * scale), round(abs(b - a) * scale) + LEAST_MARK)
-        for name, a, b in spans
+        {
+            "feature": feature_name(metric.feature),
+            "unit": axis.rate_unit * metric.is_rate,
+            "digits": own,
+            "isSkewed": metric.feature in skewed,
+        }
+        for metric, own in zip(history.metrics, digits, strict=True)
     ]
 
 
-def _settings(model: Any, template: Any, clusterer: Any) -> dict[str, Any]:
+def _event(
+    event: list[KeyedIncident], axis: TimeAxis, keys: dict[Hashable, int], span: Any, is_monitor: bool
+) -> dict[str, Any]:
+    """It lasts from its first incident's start to its last one's end."""
+    ends = [one.end for one in event]
+    members = [_incident(one, axis, span[1], is_monitor) | {"key": keys[one.key]} for one in event]
+    whole = _period(min(one.start for one in event), None if None in ends else max(ends), axis, span[1])
+    return whole | {"peak": max(one.peak for one in event), "members": members}
+
+
+def _period(start: float, end: float | None, axis: TimeAxis, now: float) -> dict[str, Any]:
+    return {
+        "start": start,
+        "end": end,
+        "began": axis.moment(start),
+        "ended": "still open" if end is None else axis.moment(end),
+        "lasted": axis.duration((now if end is None else end) - start) + " so far" * (end is None),
+    }
+
+
+def _incident(one: KeyedIncident, axis: TimeAxis, now: float, is_monitor: bool) -> dict[str, Any]:
+    incident = one.incident
+    reasons = [
+        {
+            "feature": feature_name(reason.feature),
+            "unit": axis.rate_unit * (reason.feature in getattr(incident, "rates", ())),
+            "share": reason.share,
+            "seen": value_text(reason.value, reason.band),
+            "expected": band_text(reason.band),
+        }
+        for reason in one.reasons
+    ]
+    facts = {"id": incident.id, "kind": one.kind, "peak": one.peak, "reasons": reasons}
+    if is_monitor:
+        state = "open" if one.end is None else "accepted" if incident.accepted else "closed"
+        facts |= {
+            "state": state,
+            "opened": axis.moment(getattr(incident, "opened", one.start)),
+            "real": getattr(incident, "real", None),
+        }
+    return facts | _period(one.start, one.end, axis, now)
+
+
+def _settings(model: Any) -> dict[str, Any]:
     """River keeps each argument under its own name."""
-    parts = [template] if isinstance(template, Monitor) else [clusterer, template]
-    names = {name: part for part in (*parts, model) for name in _arguments_of(part)}
-    return {name: getattr(part, name) for name, part in names.items() if name not in ("clusterer", "model")}
-
-
-def _arguments_of(model: Any) -> list[str]:
-    return list(inspect.signature(model.__init__).parameters)
-
-
-def _template(name: str) -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("evostream.report", "templates"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(colour=colour_of, key_text=key_text, commas="{:,.0f}".format)
-    return environment.get_template(name)
+    settings: dict[str, Any] = {}
+    for name in inspect.signature(model.__init__).parameters:
+        value = getattr(model, name, None)
+        settings |= _settings(value) if hasattr(value, "answers") else {name: value}
+    return settings

@@ -1,28 +1,41 @@
-import numpy as np
+import os
+import shutil
+
 import pytest
 
-from evostream import Monitor, PerKey
-from tests.report.support import detector, logged, minutes, readings
 
-HOSTILE = "<script>x()</script> $\\oops{$", "{{ 7 * 7 }} & 温度\x01" + "_long" * 30
+@pytest.fixture(scope="package")
+def browser():
+    from playwright.sync_api import sync_playwright
 
-
-@pytest.fixture(scope="session")
-def pump():
-    """A detector's run with two modes, and 40 added to the flow for 100 rows from 2025-03-02 11:00."""
-    X = readings(2600)
-    X[np.arange(2600) // 100 % 2 == 1, 0] += 60
-    X[2100:2200, 1] += 40
-    model = detector()
-    return model, logged(model, X, t=minutes(2600))
+    path = shutil.which("chromium")
+    if path is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
 
 
-@pytest.fixture(scope="session")
-def hosts():
-    """Monitors with hostile names. The second key has a fault that ends, and the third one that does not."""
-    keys = ["quiet", '"><iframe>$\\x{$', "w" * 200]
-    X = readings(2100)
-    X[1801:1860:3, 0] += 40
-    X[2072::3, 1] += 40
-    fleet = PerKey(Monitor(), by="host")
-    return fleet, logged(fleet, X, HOSTILE, minutes(700).repeat(3), keys * 700), keys
+@pytest.fixture
+def visit(browser):
+    """Opens a page far from UTC. The test fails if a script does, or if the page fetches anything."""
+    contexts, complaints = [], []
+
+    def visit(path, is_phone=False):
+        size = {"width": 360, "height": 740} if is_phone else {"width": 1300, "height": 1400}
+        options = {"viewport": size, "is_mobile": is_phone, "has_touch": is_phone}
+        contexts.append(browser.new_context(offline=True, timezone_id="Asia/Kathmandu", **options))
+        page = contexts[-1].new_page()
+        page.set_default_timeout(60_000)
+        page.on("pageerror", complaints.append)
+        page.on("dialog", complaints.append)
+        page.on("console", lambda message: message.type == "error" and complaints.append(message.text))
+        page.on("request", lambda request: request.url != path.as_uri() and complaints.append(request.url))
+        page.goto(path.as_uri())
+        assert not complaints
+        page.wait_for_selector("#status", state="detached")
+        return page
+
+    yield visit
+    for context in contexts:
+        context.close()
+    assert complaints == []
