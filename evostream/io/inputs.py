@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any
 
 from evostream.io.base import Samples
 from evostream.io.errors import InputError, UsageError
@@ -57,8 +57,11 @@ def file_input(path: Path) -> Input:
 
 
 def stream_input(stream: IO[bytes], name: str) -> Input:
-    buffered = cast(io.BufferedReader, stream if hasattr(stream, "peek") else _Borrowed(cast(Any, stream)))
-    return Input(name, lambda options: read_table(buffered, name, options), True, stream)
+    def opened(options: TableOptions) -> AbstractContextManager[Table]:
+        raw: Any = stream
+        return read_table(raw if hasattr(raw, "peek") else _Borrowed(raw), name, options)
+
+    return Input(name, opened, True, stream)
 
 
 def memory_input(data: Any, name: str = "the table") -> Input:

@@ -107,7 +107,7 @@ class TableSource(Source):
                         self._saves
                         and not one.is_pipe
                         and _ends_unfinished(samples.rows)
-                        and self._may_grow()
+                        and self.may_grow(place)
                     ):
                         provisional.append(dataclasses.replace(samples[-1:], is_provisional=True))
                         samples = samples[:-1]
@@ -181,7 +181,7 @@ class TableSource(Source):
                 is_empty = False
                 yield samples
         self.is_behind = False
-        if is_empty and table.schema is not None and not self.is_continued:
+        if is_empty and table.schema is not None:
             yield reader.no_samples()
 
     def _in_order(self, reader: SampleReader) -> Iterator[Samples]:
@@ -205,9 +205,9 @@ class TableSource(Source):
             self._messages.warn("\n".join(samples.faults.values()))
         yield samples
 
-    def _may_grow(self) -> bool:
-        """Whether the file being read is the last, or is being written beside the next."""
-        this, *following = self.inputs[self._tables_read : self._tables_read + 2]
+    def may_grow(self, place: int) -> bool:
+        """Whether the input at a place is the last, or is being written beside the next."""
+        this, *following = self.inputs[place : place + 2]
         with suppress(OSError):
             for other in following:
                 changed = Path(this.name).stat().st_mtime

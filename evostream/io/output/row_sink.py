@@ -49,6 +49,7 @@ class RowSink(Sink):
         self._place: Place | None = None
         self._writer: Writer | None = None
         self._held: list[Samples] = []
+        self._empty: Samples | None = None  # for the header of an output that gets no rows
         if isinstance(target, Path) and (suffix := format_suffix(target)) in _FOREIGN_SUFFIXES:
             raise UsageError(
                 f"Cannot write rows as {suffix}. End the output's name in .csv, .tsv, .jsonl or .parquet, "
@@ -64,8 +65,11 @@ class RowSink(Sink):
         if place is not self._place:
             self.close(True)
         self._place, self._columns = place, answers.columns
+        if not len(samples):
+            self._empty = samples
+            return
         if self._writer is None and not samples.rows.data.num_columns and self._format(samples) != "jsonl":
-            self._held += [samples] * bool(len(samples))
+            self._held.append(samples)
             if sum(map(len, self._held)) <= MAX_HELD_ROWS:
                 return
             samples = self._held.pop()
@@ -96,6 +100,9 @@ class RowSink(Sink):
     def close(self, has_ended: bool) -> None:
         if self._held:
             self._write(self._held.pop())
+        empty, self._empty = self._empty, None
+        if empty is not None and has_ended and self._writer is None and str(self._place) not in self._written:
+            self._write(empty)
         if self._writer is not None and self._place is not None:
             with naming(self._place), closing(self._writer):
                 self._writer.end()

@@ -47,6 +47,8 @@ class Advice:
     def add(self, reader: SampleReader, samples: Samples) -> None:
         self._rows += len(samples)
         self.reasons |= reader.columns.left_out
+        for feature in reader.columns.features if self.reasons else ():
+            self.reasons.pop(str(feature), None)
         if samples.usable.any():
             if not self.features and self._is_series and self._is_new_model:
                 self._check_serial_dates(samples)
