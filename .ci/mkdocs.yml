@@ -11,6 +11,7 @@ nav:
   - Start here: index.md
   - Tasks:
       - Watch a fleet: tutorial-fleet.md
+      - Deploy, from Prometheus to the pager: deployment.md
       - Find topics in embeddings: tutorial-topics.md
       - Read a report, draw pictures: plots.md
       - Merge the models of several sites: sites.md

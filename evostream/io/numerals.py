@@ -12,6 +12,7 @@ MISSING = frozenset({"", "-", "?", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "
 TRUTHS = {"true": 1.0, "false": 0.0}
 OTHER_MARK = {".": ",", ",": "."}
 
+_MISSING_TEXTS = pa.array(MISSING, pa.string())
 _SPACERS = "' \u00a0\u202f\u2019"
 # The minus of typesetting, and the signs that go with full-width digits.
 _TYPESET_SIGNS = str.maketrans("\u2212\uff0d\uff0b\uff0e", "--+.")
@@ -71,7 +72,7 @@ def split_unit(text: str) -> tuple[str, str]:
 def without_missing(cells: pa.Array) -> pa.Array:
     """The cells trimmed, with null for each way of writing that there is no value."""
     cells = pc.utf8_trim_whitespace(cells)
-    return pc.if_else(pc.is_in(pc.ascii_lower(cells), pa.array(MISSING, pa.string())), None, cells)
+    return pc.if_else(pc.is_in(pc.ascii_lower(cells), _MISSING_TEXTS), None, cells)
 
 
 def holds_mark(cells: pa.Array) -> np.ndarray:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -57,13 +58,17 @@ class Rows:
         data = self.data[span] if self.data.num_columns else self.data
         return Rows(self.table, data, self.lines[span], texts, self.faults)
 
+    @cached_property
+    def flat(self) -> tuple[list[str], list[pa.Array]]:
+        return flattened(self.data)
+
     def faulty(self) -> Sequence[int]:
         """The positions of the rows that could not be split up."""
         return np.flatnonzero(np.isin(self.lines, list(self.faults))).tolist() if self.faults else []
 
     def identities(self) -> tuple[list[str], pa.Array]:
         """The names and the texts by which a restart knows these rows again."""
-        names, columns = flattened(self.data)
+        names, columns = self.flat
         if self.texts is not None:
             return names, self.texts
         own = len(names) - len(self.table.partitions)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evostream.io.arrow import flattened, texts_of
+from evostream.io.arrow import texts_of
 from evostream.io.errors import quoted
 from evostream.io.numerals import without_missing
 from evostream.io.rows import Rows
@@ -17,7 +17,7 @@ from evostream.io.rows import Rows
 class Cells:
     def __init__(self, rows: Rows) -> None:
         self.rows = rows
-        self.names, self.columns = flattened(rows.data)
+        self.names, self.columns = rows.flat
         self.faults: dict[int, str] = {}
         self.is_spoiled = np.zeros(len(rows), bool)
         self.fatal: tuple[int, str] | None = None  # the first row at which reading cannot go on
