@@ -12,12 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evostream.io.base import Samples
-from evostream.io.fields import join_fields
-
-
-def key_text(key: Hashable) -> str:
-    """A key as people see and type it, with commas between its parts."""
-    return join_fields(list(map(str, key)), ",") if isinstance(key, tuple) else str(key)
 
 
 class IncidentEvent(NamedTuple):
