@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from evostream.models.per_key import PerKey as PerKey
     from evostream.models.tables import Columns as Columns
     from evostream.models.warming import compile_kernels as compile_kernels
+    from evostream.runner.api import run as run
     from evostream.store import ModelFileError as ModelFileError
     from evostream.store import read_notes as read_notes
 
@@ -40,6 +41,7 @@ _HOMES = {
     "compile_kernels": "models.warming",
     "load": "models.loading",
     "read_notes": "store",
+    "run": "runner.api",
     "merge_moments": "gaussian.moments",
     "merge_overlapping": "gaussian.merge_pass",
     "overlap_matrix": "gaussian.matrix",

@@ -23,7 +23,6 @@ LAYERS = [
     {"models"},
     {"generators"},
     {"io"},
-    {"runlog"},
     {"plot"},
     {"report", "dask", "sklearn"},
     {"runner"},

@@ -11,8 +11,6 @@ from typer import Argument, Exit, Option, Typer
 import evostream
 from evostream.cli.manual import ManualCommand
 
-# A crash costs at most this much learning, and saving takes a negligible share of the time.
-SAVE_EVERY_SECONDS = 60.0
 # Enough to show what has changed lately, and to leave the clusters on the screen.
 SHOWN_EVENTS = 10
 
@@ -48,8 +46,8 @@ def _option(panel: str) -> Callable[..., Any]:
     return option
 
 
-_column, _layout, _setting, _saving, _parallel = map(
-    _option, ("Columns", "Layout", "Model settings", "Saved model", "Many cores")
+_column, _layout, _setting, _saving, _parallel, _server, _paging = map(
+    _option, ("Columns", "Layout", "Model settings", "Saved model", "Many cores", "Prometheus", "Paging")
 )
 
 # The options that several commands have.
@@ -67,6 +65,7 @@ Key = Annotated[
 Report = Annotated[
     Path | None, Option(metavar="PAGE.html", help="Write a page of what happened, with charts.")
 ]
+Title = Annotated[str | None, Option(metavar="TEXT", help="The page's title. Default: the input's name.")]
 ConfigFile = Annotated[Path | None, Option(metavar="FILE", help="A TOML config. Options override it.")]
 Strict = Annotated[bool, Option("--strict", help="Stop at the first bad row.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print only warnings and errors.")]
@@ -74,9 +73,11 @@ Features = Annotated[list[str] | None, _column("A,B", "The features. Default: th
 Ignore = Annotated[list[str] | None, _column("A,B", "Columns that are not features.")]
 Categorical = Annotated[list[str] | None, _column("A,B", "Features that are text or codes.")]
 By = Annotated[list[str] | None, _column("A,B", "Give each value of these columns a model of its own.")]
-MaxKeys = Annotated[int | None, _setting("N", "With --by: past this many, the longest idle is retired.")]
+MaxKeys = Annotated[int | None, _setting("N", "With --by: the most keys that have a model.")]
 Time = Annotated[str | None, _column("COLUMN", "Time stamps: numbers or ISO 8601.")]
-TimeFormat = Annotated[str | None, _column("PATTERN", "Other dates, such as '%d/%m/%Y %H:%M'.")]
+TimeFormat = Annotated[
+    str | None, _column("PATTERN", "Other dates: such as '%d/%m/%Y %H:%M', serial or number.")
+]
 Format = Annotated[str | None, _layout("NAME", "csv, tsv, jsonl or parquet.")]
 Encoding = Annotated[str | None, _layout("NAME", "Such as cp1252 or utf-16. Default: UTF-8.")]
 Delimiter = Annotated[str | None, _layout("CHARACTER", "What separates the fields, or tab.")]
@@ -85,8 +86,11 @@ HeaderLine = Annotated[int | None, _layout("N", "The header's line, or 0 if ther
 Names = Annotated[list[str] | None, _layout("A,B", "Column names, for input with no header.")]
 ModelFile = Annotated[Path | None, _saving("FILE", "Go on from this model if it exists, and save to it.")]
 Freeze = Annotated[bool, _saving(None, "Answer from the model, and neither learn nor save.", "--freeze")]
-Resume = Annotated[bool, _saving(None, "Go on from where the same command last got to.", "--resume")]
-SaveEvery = Annotated[float, _saving("SECONDS", f"Time between saves. Default: {SAVE_EVERY_SECONDS:g}.")]
+Resume = Annotated[
+    bool | None,
+    _saving(None, "Pass over the rows that the model has had. Default: do so.", "--resume/--no-resume"),
+]
+SaveEvery = Annotated[float | None, _saving("SECONDS", "Time between saves. Default: 60.")]
 Workers = Annotated[
     int | None, _parallel("N", "Share the keys, or else the files, among N processes.", min=1)
 ]
@@ -109,6 +113,7 @@ def run(
         bool, Option("--explain", help="Add a column with the reasons for each alarm.")
     ] = False,
     report: Report = None,
+    title: Title = None,
     config: ConfigFile = None,
     strict: Strict = False,
     quiet: Quiet = False,
@@ -133,6 +138,7 @@ def run(
     threshold: Annotated[float | None, _setting("NUMBER", "Lower gives more clusters.")] = None,
     covariance: Annotated[str | None, _setting("NAME", "auto, full or diagonal.")] = None,
     absent: Annotated[str | None, _setting("NAME", "missing or zero: what an empty cell is.")] = None,
+    skew: Annotated[str | None, _setting("NAME", "auto, or none to take no logarithms.")] = None,
     device: Annotated[str | None, _setting("NAME", "auto, cpu or gpu.")] = None,
     density: Annotated[str | None, _setting("NAME", "mixture, single or independent.")] = None,
     false_alarm_rate: Annotated[float | None, _setting("SHARE", "The share of normal rows to flag.")] = None,
@@ -141,9 +147,8 @@ def run(
     max_keys: MaxKeys = None,
     model: ModelFile = None,
     freeze: Freeze = False,
-    resume: Resume = False,
-    skip: Annotated[int, _saving("N", "Pass over the first N samples, already learned.", min=0)] = 0,
-    save_every: SaveEvery = SAVE_EVERY_SECONDS,
+    resume: Resume = None,
+    save_every: SaveEvery = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
 ) -> None:
@@ -169,6 +174,7 @@ def watch(
         Option(metavar="[HOST:]PORT", help="Serve metrics for Prometheus. Default host: 127.0.0.1."),
     ] = None,
     report: Report = None,
+    title: Title = None,
     config: ConfigFile = None,
     strict: Strict = False,
     quiet: Quiet = False,
@@ -186,19 +192,45 @@ def watch(
     names: Names = None,
     sensitivity: Annotated[float | None, _setting("NUMBER", "Above 1 finds more, and pages more.")] = None,
     season: Annotated[str | None, _setting("SPANS", "auto, none, or cycles such as 1d,1w.")] = None,
+    direction: Annotated[
+        list[str] | None, _setting("[NAME=]WAY", "Page only for a move that way: up, down or both.")
+    ] = None,
+    min_change: Annotated[
+        list[str] | None, _setting("[NAME=]NUMBER", "Page only for a change of at least this much.")
+    ] = None,
+    min_duration: Annotated[
+        list[str] | None, _setting("[NAME=]SPAN", "Page only once a fault has lasted this long.")
+    ] = None,
+    accept_after: Annotated[
+        str | None, _setting("SPAN", "Take a lasting change as normal after this. Default: 1d.")
+    ] = None,
     max_keys: MaxKeys = None,
     model: ModelFile = None,
     freeze: Freeze = False,
-    resume: Resume = False,
-    save_every: SaveEvery = SAVE_EVERY_SECONDS,
+    resume: Resume = None,
+    save_every: SaveEvery = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
+    prometheus: Annotated[str | None, _server("URL", "Read from this server, in place of a file.")] = None,
+    query: Annotated[list[str] | None, _server("NAME=EXPR", "A feature and its query. Repeat it.")] = None,
+    step: Annotated[str | None, _server("SPAN", "The time between rows. Default: 1m.")] = None,
+    since: Annotated[str | None, _server("SPAN|DATE", "Where the history starts. Default: 14d ago.")] = None,
+    until: Annotated[str | None, _server("DATE", "Print what would have paged up to then, and end.")] = None,
+    delay: Annotated[str | None, _server("SPAN", "How long to wait for late samples. Default: 1m.")] = None,
+    max_series: Annotated[int | None, _server("N", "Refuse a query with more series than this.")] = None,
+    alertmanager: Annotated[
+        str | None, _paging("URL", "Keep an alert firing for each open incident.")
+    ] = None,
+    webhook: Annotated[str | None, _paging("URL", "POST each event there, as --json prints it.")] = None,
+    maintenance: Annotated[
+        Path | None, _paging("FILE", "Windows of time in which nothing pages or is learned.")
+    ] = None,
 ) -> None:
     """Print each incident in a time series as it opens and closes.
 
     For example: evostream watch readings.csv --time time
     """
-    from evostream.cli.watch import watch
+    from evostream.cli.run import watch
 
     watch(locals())
 
@@ -213,9 +245,40 @@ def replay(
     report: Report = None,
 ) -> None:
     """Stream a data set through the models, and report how they did."""
-    from evostream.cli.replay import replay
+    from evostream.cli.run import replay
 
     replay(config, as_json, strict, report)
+
+
+@command
+def feedback(
+    model: Annotated[Path, Argument(metavar="MODEL", help="A saved model, which a run may be using.")],
+    table: Annotated[
+        Path | None, Argument(metavar="[FILE]", help="For a detector: rows with a column of verdicts.")
+    ] = None,
+    label: Annotated[
+        str | None, Option(metavar="COLUMN", help="That column: 1 for real, 0 for harmless, or empty.")
+    ] = None,
+    incident: Annotated[int | None, Option(metavar="ID", help="For a monitor: an incident's number.")] = None,
+    key: Annotated[str | None, Option("--key", metavar="KEY", help="In a fleet, the incident's key.")] = None,
+    real: Annotated[bool, Option("--real", help="It was a fault: never learn it as normal.")] = False,
+    expected: Annotated[
+        bool, Option("--expected", help="It was harmless: do not page for its like.")
+    ] = False,
+    format: Format = None,
+    encoding: Encoding = None,
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    header_line: HeaderLine = None,
+    names: Names = None,
+) -> None:
+    """Tell a saved model which of its alarms were real.
+
+    For example: evostream feedback shop.evo --incident 3 --expected
+    """
+    from evostream.cli.saved import feedback
+
+    feedback(locals())
 
 
 @command
@@ -253,7 +316,7 @@ def merge(
 
     It shows which of its clusters each of theirs became.
     """
-    from evostream.cli.merge import merge
+    from evostream.cli.saved import merge
 
     merge(models, output, as_json)
 
@@ -268,7 +331,7 @@ def report(
     key: Key = None,
 ) -> None:
     """Write one self-contained page about a saved model."""
-    from evostream.cli.report import report
+    from evostream.cli.saved import report
 
     report(model, output, title, key)
 
@@ -276,6 +339,6 @@ def report(
 @command
 def compile() -> None:
     """Compile every kernel now, so that no run has to wait."""
-    from evostream.cli.compile import compile_all
+    from evostream.cli.saved import compile_all
 
     compile_all()

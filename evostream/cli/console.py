@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import json
+import logging
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO
 
-from rich import box, progress
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
-import evostream
-from evostream.io.errors import listed, visible, writing_to_pipe
+from evostream.io.errors import visible, writing_to_pipe
 
 # Wider than any table, so that a number is never folded or cut to fit.
 UNLIMITED_WIDTH = 100_000
@@ -43,29 +41,45 @@ def plain(text: object, style: str = "") -> Text:
     return Text(visible(str(text)).encode(encoding, "backslashreplace").decode(encoding), style)
 
 
-def tell(message: str) -> None:
-    messages.print(plain(message))
+@contextmanager
+def unless_hung_up() -> Iterator[None]:
+    """Around a message. A terminal that has gone is no reason to leave a run unsaved."""
+    try:
+        yield
+    except OSError:
+        discard(sys.stderr)
+
+
+def tell(message: str, style: str = "") -> None:
+    with unless_hung_up():
+        messages.print(plain(message, style))
 
 
 def warn(message: str) -> None:
-    messages.print(plain(message, "yellow"))
+    tell(message, "yellow")
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        (tell if record.levelno < logging.WARNING else warn)(record.getMessage())
 
 
 @contextmanager
-def telling_warnings() -> Iterator[None]:
-    """Around a model's work, so that its warnings come as messages, with no line of its source."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("always", evostream.RetiredKeysWarning)
-        warnings.showwarning = lambda message, *place: warn(_worded(message))
-        yield
-
-
-def _worded(warning: object) -> str:
-    if not isinstance(warning, evostream.RetiredKeysWarning):
-        return str(warning)
-    return (
-        f"Retired the longest idle of too many keys: {listed(warning.keys)}. Raise --max-keys to keep them."
-    )
+def showing_messages() -> Iterator[None]:
+    """Around a command, so that the library's log and warnings come with no line of its source."""
+    logger, handler = logging.getLogger("evostream"), _Handler()
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *place: warn(
+                str(message).replace("max_keys", "--max-keys")
+            )
+            yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 def complain(message: str) -> None:
@@ -79,6 +93,9 @@ def print_facts(console: Console, facts: Mapping[str, object]) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    from rich import box
+    from rich.table import Table
+
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for heading in headings:
         table.add_column(plain(heading), justify="right")
@@ -98,27 +115,3 @@ def print_json(document: Mapping[str, object]) -> None:
         print_line(json.dumps(document, allow_nan=False))
     except BrokenPipeError:
         discard(sys.stdout)
-
-
-@contextmanager
-def progress_bar(
-    name: str, share_read: Callable[[], float] | None, shown: bool, unit: str = "rows"
-) -> Iterator[Callable[[int], None]]:
-    """A bar on standard error, if that is a terminal. Yields the function that takes the count so far."""
-    bar = progress.Progress(
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.TextColumn("{task.fields[count]:,} " + unit),
-        progress.TimeRemainingColumn() if share_read else progress.TimeElapsedColumn(),
-        console=messages,
-        transient=True,
-        redirect_stdout=False,
-        redirect_stderr=False,
-        disable=not (shown and messages.is_terminal),
-    )
-    task = bar.add_task(plain(name).plain, total=1 if share_read else None, count=0)
-    if bar.disable:
-        yield lambda count: None
-        return
-    with bar:
-        yield lambda count: bar.update(task, completed=share_read() if share_read else 0, count=count)

@@ -3,32 +3,37 @@
 from __future__ import annotations
 
 import math
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-import evostream
 from evostream.cli.console import print_facts, print_json, print_table, results, tell
-from evostream.cli.fleets import is_fleet, key_facts
-from evostream.cli.models import open_model
-from evostream.cli.stopwatch import watching_compiles
-from evostream.io.config import ClustererSection, DetectorSection, MonitorSection, setting_text
+from evostream.cli.display import reasons_text
+from evostream.cli.run import key_facts
+from evostream.io.config import setting_text
 from evostream.io.errors import UsageError, listed, suggestion
 from evostream.io.fields import split_names
-from evostream.rounding import shares_text, spread
-from evostream.runlog.findings import Finding
-from evostream.runlog.keys import key_text, saved_lanes
-from evostream.runlog.times import TimeAxis
+from evostream.models.protocol import members
+from evostream.rounding import key_text, shares_text, spread
+from evostream.runner.checkpoints import open_model
+from evostream.runner.feedback import find_key
+from evostream.runner.maintenance import unix_seconds
+from evostream.runner.models import key_columns, kind_of, settings_of
+from evostream.runner.stopwatch import watching_compiles
 
 # As many as fit across a wide terminal, and down it.
 SHOWN_FEATURES, SHOWN_KEYS = 6, 20
+# Numeric stamps from 2001 to 2099, in seconds, are shown as dates.
+UNIX_SECONDS = 1e9, 4.1e9
 
 
 def inspect(path: Path, features: list[str] | None, events: int, as_json: bool, key: str | None) -> None:
     with watching_compiles(tell):
-        model = chosen_model(path, key)
-        description = describe_fleet(model) if is_fleet(model) else describe(model)
+        model = open_model(path)
+        model = model if key is None else model[find_key(model, key, path)]
+        description = describe_fleet(model) if key_columns(model) else describe(model)
     if as_json:
         print_json(description)
         return
@@ -40,26 +45,13 @@ def inspect(path: Path, features: list[str] | None, events: int, as_json: bool, 
         **({"categorical": listed(description["categorical"])} if description["categorical"] else {}),
         "settings": ", ".join(f"{name} {value}" for name, value in description["settings"].items()),
     }
-    if not is_fleet(model):
+    if not key_columns(model):
         _print_model(description, facts, split_names(features), events)
     elif features:
         raise UsageError(f"{path} has clusters for each key. To see their features, choose one with --key.")
     else:
         print_facts(results, facts | {"by": listed(description["by"])} | key_facts(model))
         _print_keys(description["keys"])
-
-
-def chosen_model(path: Path, key: str | None) -> Any:
-    """The saved model or, with a key, that key's."""
-    model = open_model(path)
-    if key is None:
-        return model
-    if not is_fleet(model):
-        raise UsageError(f"{path} holds one model for all rows. Leave --key out.")
-    keys = {key_text(own): own for own in model}
-    if key not in keys:
-        raise UsageError(f"{path} has no key {key!r}. {suggestion(key, list(keys))}")
-    return model[keys[key]]
 
 
 def describe(model: Any) -> dict[str, Any]:
@@ -75,55 +67,46 @@ def describe(model: Any) -> dict[str, Any]:
             for e in clusterer.events
         ],
     }
-    if isinstance(model, evostream.Monitor):
-        (lane,), axis = saved_lanes([(None, model)])
-        in_order = sorted(lane.findings, key=lambda finding: finding.incident.id)
-        description["incidents"] = [_incident(finding, axis) for finding in in_order]
+    if kind_of(model) == "monitor":
+        description["incidents"] = [_incident(one) for one in sorted(model.incidents, key=lambda one: one.id)]
     return description
 
 
 def describe_fleet(fleet: Any) -> dict[str, Any]:
-    """With its keys in order of concern."""
-    lanes, axis = saved_lanes(fleet.items())
+    """With its keys in order of concern: an open incident, then the highest score, then the most rows."""
     keys = []
-    for lane in lanes:
-        entry = {"key": key_text(lane.key), "rows": lane.rows}
-        entry["clusters"] = len(fleet[lane.key].clusterer.clusters)
-        if isinstance(fleet.model, evostream.Monitor):
-            chief = [finding for finding in lane.findings if finding.is_open] or lane.findings
-            entry |= {"incidents": lane.n_findings, "chief": _incident(chief[0], axis) if chief else None}
+    for key, model in members(fleet):
+        entry = {"key": key_text(key), "rows": getattr(model, "n_rows", model.n_samples)}
+        entry["clusters"] = len(model.clusterer.clusters)
+        if kind_of(model) == "monitor":
+            chief = max(model.incidents, key=lambda one: (one.end is None, one.peak), default=None)
+            entry["incidents"] = max((one.id + 1 for one in model.incidents), default=0)
+            entry["chief"] = chief and _incident(chief)
         keys.append(entry)
-    outline = _outline(fleet.model)
-    return outline | {
-        "kind": f"fleet of {outline['kind']}s",
-        "samples": fleet.n_samples,
-        "features": list(map(str, fleet.features)),
-        "by": list(map(str, fleet.by if isinstance(fleet.by, list | tuple) else [fleet.by])),
+
+    def calm(entry: dict[str, Any]) -> tuple[bool, float, int, str]:
+        chief = entry.get("chief") or {"end": "", "peak": 0.0}
+        return chief["end"] is not None, -chief["peak"], -entry["rows"], entry["key"]
+
+    return _outline(fleet) | {
+        "kind": f"fleet of {kind_of(fleet)}s",
+        "by": key_columns(fleet),
         "max_keys": fleet.max_keys,
         "retired": fleet.n_retired,
-        "keys": keys,
+        "keys": sorted(keys, key=calm),
     }
 
 
 def _outline(model: Any) -> dict[str, Any]:
-    clusterer = model.clusterer
-    if isinstance(model, evostream.Monitor):
-        kind, settings = "monitor", {name: getattr(model, name) for name in MonitorSection.model_fields}
-    else:
-        kind = "clusterer" if model is clusterer else "detector"
-        settings = {name: getattr(clusterer, name) for name in ClustererSection.model_fields}
-        settings |= {
-            name: getattr(model, name) for name in DetectorSection.model_fields if kind == "detector"
-        }
     return {
-        "kind": kind,
-        "samples": clusterer.n_samples,
-        "features": list(map(str, clusterer.features)),
-        "categorical": list(map(str, clusterer.categorical or ())),
+        "kind": kind_of(model),
+        "samples": model.n_samples,
+        "features": list(map(str, model.features)),
+        "categorical": list(map(str, model.categorical or ())),
         "settings": {
             name: setting_text(value)
-            for name, value in settings.items()
-            if value is not None or name in ("half_life", "season")
+            for name, value in settings_of(model).items()
+            if value is not None or name in ("half_life", "season", "skew")
         },
     }
 
@@ -147,17 +130,26 @@ def _moments(cluster: Any) -> dict[str, Any]:
     }
 
 
-def _incident(finding: Finding, axis: TimeAxis) -> dict[str, Any]:
+def _incident(incident: Any) -> dict[str, Any]:
     return {
-        "id": finding.incident.id,
-        "start": axis.moment(finding.start),
-        "end": None if finding.is_open else axis.moment(finding.end),
-        "kind": finding.kind,
-        "peak": finding.peak,
-        "accepted": finding.incident.accepted,
-        "reasons": {str(feature): share for feature, share in finding.incident.reasons.items()},
-        "sentence": finding.sentence,
+        "id": incident.id,
+        "start": _moment(incident.start),
+        "end": None if incident.end is None else _moment(incident.end),
+        "kind": incident.kind,
+        "peak": incident.peak,
+        "accepted": incident.accepted,
+        "real": getattr(incident, "real", None),
+        "reasons": {str(feature): share for feature, share in incident.reasons.items()},
+        "sentence": reasons_text(incident),
     }
+
+
+def _moment(stamp: Any) -> str:
+    if not isinstance(stamp, datetime):
+        if not UNIX_SECONDS[0] <= (seconds := float(unix_seconds([stamp])[0])) < UNIX_SECONDS[1]:
+            return f"row {stamp}" if isinstance(stamp, int) else f"time {stamp:,.15g}"
+        stamp = datetime.fromtimestamp(seconds, UTC).replace(tzinfo=None)
+    return stamp.isoformat(" ", "auto" if stamp.second or stamp.microsecond else "minutes")
 
 
 def _print_model(
@@ -180,7 +172,7 @@ def _print_model(
         print_table(("at sample", "event", "clusters before", "clusters after"), rows)
     if incidents := description.get("incidents", [])[::-1][:events][::-1]:
         lines = [(i["id"], i["start"], i["end"] or "open", i["kind"], i["sentence"]) for i in incidents]
-        print_table(("incident", "start", "end", "kind", "as it opened"), lines)
+        print_table(("incident", "start", "end", "kind", "reasons"), lines)
 
 
 def _print_keys(keys: list[dict[str, Any]]) -> None:
@@ -188,7 +180,7 @@ def _print_keys(keys: list[dict[str, Any]]) -> None:
         return
     headings, rows = ["key", "rows", "clusters"], []
     if is_monitored := "incidents" in keys[0]:
-        headings += ["incidents", "the open or worst one", "end", "as it opened"]
+        headings += ["incidents", "the open or worst one", "end", "reasons"]
     for key in keys[:SHOWN_KEYS]:
         rows.append([key["key"], f"{key['rows']:,}", key["clusters"]])
         if is_monitored:

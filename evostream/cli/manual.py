@@ -25,5 +25,6 @@ class ManualCommand(TyperCommand):
 
 
 def _synopsis(parameter: Any) -> str:
-    flags = sorted(parameter.opts, key=len) if isinstance(parameter, TyperOption) else []
+    names = [*sorted(parameter.opts, key=len), *parameter.secondary_opts]
+    flags = names if isinstance(parameter, TyperOption) else []
     return f"{', '.join(flags)} {parameter.metavar or ''}".strip()

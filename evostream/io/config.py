@@ -229,6 +229,10 @@ class Config(Section):
             return None
         return (self.path.parent if self.path else Path()) / Path(self.data.file).expanduser()
 
+    @property
+    def has_stamps(self) -> bool:
+        return self.data.time is not None or self.prometheus.url is not None
+
     def with_flags(self, flags: Mapping[str, Any]) -> Config:
         """This config overridden by options, which have the names in `OPTIONS`. None overrides nothing."""
         sections = {}
@@ -333,6 +337,8 @@ def validated(kind: type[Model], values: Mapping[str, Any], spell: Callable[[str
             key = str(problem["loc"][0]) if problem["loc"] else ""
             if problem["type"] == "extra_forbidden":
                 cause = f"unknown key. {_home_of(key) or suggestion(key, kind.model_fields)}"
+            elif problem["type"] == "missing":
+                cause = "this key is required"
             elif problem["type"] == "value_error":
                 cause = str(problem["ctx"]["error"])
             else:

@@ -65,7 +65,8 @@ class Sink:
     """
 
     name = ""  # under which its state is saved
-    needs_reasons = False  # whether a detector must explain its alarms
+    needs_reasons = False  # whether results must have a detector's reasons, and a monitor's bands
+    pages = False  # whether it wakes people, and so must not get a last line that may be half written
 
     def open(self, model: Any, state: Any) -> None:
         """Start, given the run's model and what `state` gave at the last checkpoint, or None."""

@@ -37,7 +37,7 @@ def test_each_key_is_answered_as_if_it_were_alone(evostream):
     ],
 )
 def test_a_column_that_looks_like_a_key_is_suggested_once(evostream, monkeypatch, header, row, advice):
-    monkeypatch.setattr("evostream.io.lines.READ_BYTES", 500)
+    monkeypatch.setattr("evostream.io.formats.lines.READ_BYTES", 500)
     Path("in.csv").write_text("\n".join([header, *(row.format(1 + at // 150) for at in range(400))]))
     err = evostream("run", "in.csv").err
     assert err.count(advice or "--by") == (advice is not None)
@@ -48,12 +48,12 @@ def test_free_text_is_no_key(evostream):
     assert "--by" not in evostream("run", "in.csv").err
 
 
-def test_retiring_is_told_each_time(evostream, monkeypatch):
-    monkeypatch.setattr("evostream.io.lines.READ_BYTES", 100)
+def test_retiring_is_told(evostream, monkeypatch):
+    monkeypatch.setattr("evostream.io.formats.lines.READ_BYTES", 100)
     Path("in.csv").write_text("host,x\n" + "".join(f"web{at // 20},{at % 7}\n" for at in range(80)))
     err = evostream("run", "in.csv", "--by", "host", "--max-keys", 2, "--model", "m.evo").err
     assert (facts(err)["keys"], list(load("m.evo"))) == ("2, and 2 retired", ["web2", "web3"])
-    assert ("web0" in err, "web1" in err, ".py" in err) == (True, True, False)
+    assert ("web0" in err, "Raise --max-keys" in err, ".py" in err) == (True, True, False)
 
 
 def test_a_fleet_from_python_keeps_its_numbered_keys_and_freezes(evostream):

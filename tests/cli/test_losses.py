@@ -10,29 +10,20 @@ import pyarrow.parquet as pq
 import pytest
 
 from evostream import load
-from evostream.cli.models import locked
+from evostream.runner.checkpoints import locked
 from tests.cli.support import answers, points, write_table
 from tests.io.support import pipe
 
 
 @pytest.fixture(autouse=True)
 def _small_batches(_in_an_empty_folder, monkeypatch):
-    monkeypatch.setattr("evostream.io.lines.READ_BYTES", 500)
+    monkeypatch.setattr("evostream.io.formats.lines.READ_BYTES", 500)
     write_table("in.csv", points(120))
 
 
-def test_skip_sets_the_earlier_answers_aside(evostream):
-    evostream("run", write_table("a.csv", points(120)[:70]), "--model", "m.evo", "-o", "out.csv")
-    Path("out.csv.1").write_text("mine")
-    err = evostream("run", "in.csv", "--model", "m.evo", "--skip", 70, "-o", "out.csv", "-q").err
-    assert "it is now out.csv.2" in err
-    parts = answers(Path("out.csv.2").read_text()) + answers(Path("out.csv").read_text())
-    assert parts == answers(evostream("run", "in.csv").out)
-    assert Path("out.csv.1").read_text() == "mine"
-
-
 @pytest.mark.parametrize(
-    "command", ["run in.csv --model m.evo", "run in.csv --model link", "merge a b -o m.evo"]
+    "command",
+    ["run in.csv --model m.evo --no-resume", "run in.csv --model link --no-resume", "merge a b -o m.evo"],
 )
 def test_one_command_at_a_time_may_save_a_model(evostream, command):
     for name in ("m.evo", "a", "b"):
@@ -66,13 +57,14 @@ def test_a_failed_parquet_write_leaves_the_model_as_it_was(evostream, monkeypatc
         raise OSError(errno.ENOSPC, "No space left on device")
 
     evostream("run", "in.csv", "--model", "m.evo")
+    write_table("in.csv", points(200)[::-1])
     sound = getattr(pq.ParquetWriter, step)
     monkeypatch.setattr(pq.ParquetWriter, step, fail)
     assert "No space" in evostream("run", "in.csv", "--model", "m.evo", "-o", "out.parquet", status=1).err
     assert load("m.evo").clusterer.n_samples == 120
 
 
-def test_a_pipe_that_closes_as_on_windows_still_saves(evostream, monkeypatch):
+def test_a_pipe_that_closes_as_on_windows_is_not_passed(evostream, monkeypatch):
     class Closing(io.BytesIO):
         def write(self, data):
             if self.tell() > 2000:
@@ -82,4 +74,4 @@ def test_a_pipe_that_closes_as_on_windows_still_saves(evostream, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(sys, "stdout", stream := io.TextIOWrapper(Closing()))
         evostream("run", "in.csv", "--model", "m.evo")
-    assert load("m.evo").clusterer.n_samples > len(answers(stream.buffer.getvalue().decode())) > 30
+    assert len(answers(stream.buffer.getvalue().decode())) >= load("m.evo").n_samples > 0

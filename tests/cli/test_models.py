@@ -9,6 +9,7 @@ import pytest
 
 from evostream import Columns, EvolvingGaussianClusterer, Monitor, MultivariateGaussianAnomaly, PerKey, load
 from evostream.cli.inspect import SHOWN_FEATURES
+from evostream.report.history import expanded
 from evostream.rounding import spread
 from tests.cli.support import facts, points, write_table
 
@@ -109,24 +110,31 @@ def test_report_writes_a_page_of_a_model(evostream):
     assert "celsius" in page
 
 
+def incidents_on(page):
+    """Each one's key, start, end and the value of its first reason, from the data that a page draws."""
+    data = json.loads(expanded(re.search(r'id="data-payload">(.*?)<', Path(page).read_text("utf-8"))[1]))
+    members = [one for event in data["events"] for one in event["members"]]
+    return [
+        (data["keys"][one["key"]], one["began"], one["ended"], one["reasons"][0]["seen"]) for one in members
+    ]
+
+
 @pytest.mark.parametrize("command", ["run in.csv -o out.csv", "replay a.toml"])
-def test_the_report_of_a_run_finds_an_anomaly_by_its_line(evostream, command):
+def test_the_report_of_a_run_finds_an_anomaly_by_its_row(evostream, command):
     values = points(900)
     values[871] = 7654, 25
     write_table("in.csv", values)
     Path("a.toml").write_text('[data]\nfile = "in.csv"')
     evostream(*command.split(), "--report", "r.html")
-    assert ">873<" in Path("r.html").read_text(encoding="utf-8")
+    _, start, _, seen = incidents_on("r.html")[0]
+    assert (start.split()[-1], seen[:5]) == ("872", "7,654")
 
 
-def test_an_alarm_in_a_long_file_is_set_beside_what_was_usual_then(evostream):
-    values = points(12_000, centres=(0,))
-    values[900, 0] = 7654
-    values[3000:] += 500
-    flags = write_table("in.csv", values), "--half-life", 300, "--max-cells", 16
-    assert evostream("run", *flags, "--report", "r.html").out == evostream("run", *flags).out
-    usual = re.search(r"rose to 7,654\S* usually (\S+)", Path("r.html").read_text(encoding="utf-8"), re.S)[1]
-    assert abs(float(usual)) < 100
+def test_a_report_changes_no_answer(evostream):
+    assert (
+        evostream("run", write_table("in.csv", points(900)), "--report", "r.html").out
+        == evostream("run", "in.csv").out
+    )
 
 
 def write_hosts(path):
@@ -136,41 +144,25 @@ def write_hosts(path):
         for host, faulty in {"a": (), "b": range(500, 520), "c": range(590, 600)}.items():
             value = rng.normal(90 if minute in faulty else 50, 1)
             lines.append(f"2025-01-02T{minute // 60:02}:{minute % 60:02},east,{host},{value:.1f}")
-    Path(path).write_text("\n".join(lines))
+    Path(path).write_text("\n".join(lines) + "\n")
 
 
 def test_a_fleet_of_monitors_is_ranked_and_leads_to_each_key(evostream):
     write_hosts("in.csv")
-    evostream(
-        *[
-            "watch",
-            "in.csv",
-            "--time",
-            "time",
-            "--by",
-            "site,host",
-            "--model",
-            "m.evo",
-            "--report",
-            "run.html",
-        ]
-    )
-    run = Path("run.html").read_text(encoding="utf-8")
-    assert re.search(r'id="incident-1".*?<bdi>(.*?)</bdi></a> (.{16})', run, re.S).groups() == (
-        "east,b",
-        "2025-01-02 08:20",
-    )
+    line = "watch in.csv --time time --by site,host --model m.evo --report run.html --title Pumps"
+    evostream(*line.split())
+    assert "<h1>Pumps</h1>" in Path("run.html").read_text(encoding="utf-8")
+    faults = {("east,b", "2025-01-02 08:20"), ("east,c", "2025-01-02 09:50")}
+    assert {one[:2] for one in incidents_on("run.html")} == faults
     keys = json.loads(evostream("inspect", "m.evo", "--json").out)["keys"]
     assert [key["key"] for key in keys] == ["east,c", "east,b", "east,a"]
     assert (keys[0]["chief"]["start"], keys[0]["chief"]["end"]) == ("2025-01-02 09:50", None)
     assert re.findall(r"east,\w", evostream("inspect", "m.evo").out) == ["east,c", "east,b", "east,a"]
-    assert re.search(r"08:20 .* load rose to \d\d", evostream("inspect", "m.evo", "--key", "east,b").out)
+    assert re.search(r"08:20 .* load is \d\d", evostream("inspect", "m.evo", "--key", "east,b").out)
     evostream("report", "m.evo", "-o", "all.html")
-    assert all(f"east,{host}" in Path("all.html").read_text(encoding="utf-8") for host in "abc")
+    assert {one[:2] for one in incidents_on("all.html")} == faults
     evostream("report", "m.evo", "-o", "one.html", "--key", "east,c")
-    one = Path("one.html").read_text(encoding="utf-8")
-    assert "since 2025-01-02 09:50" in one
-    assert "08:20" not in one
+    assert [one[:3] for one in incidents_on("one.html")] == [("east,c", "2025-01-02 09:50", "still open")]
     assert "east,b" in evostream("inspect", "m.evo", "--key", "east,bb", status=2).err
     assert "--key" in evostream("inspect", "m.evo", "--features", "load", status=2).err
 

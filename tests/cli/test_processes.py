@@ -2,6 +2,7 @@
 
 import _thread
 import os
+import select
 import shutil
 import signal
 import subprocess
@@ -16,17 +17,28 @@ import numpy as np
 import pytest
 
 from evostream import load
-from evostream.cli.checkpoints import Checkpoints
-from evostream.cli.signals import Stopped, StopSignals
-from evostream.cli.stopwatch import CACHED, COMPILING, NOT_CACHED, watching_compiles
-from tests.cli.support import HEADER, ROOT, answers, facts, lines, points, wait_for, write_table
+from evostream.runner.checkpoints import Checkpoints
+from evostream.runner.signals import Stopped, StopSignals
+from evostream.runner.stopwatch import CACHED, COMPILING, NOT_CACHED, watching_compiles
+from tests.cli.support import (
+    HEADER,
+    PATIENCE_SECONDS,
+    ROOT,
+    answers,
+    facts,
+    lines,
+    points,
+    wait_for,
+    write_table,
+)
+from tests.runner.support import series
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and terminals")
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("stop", ["SIGINT", "SIGTERM", "SIGHUP"])
 def test_a_live_pipe_is_answered_line_by_line_and_a_signal_saves(evostream, start, stop):
-    values = points(30)
+    values, stop = points(30), getattr(signal, stop)
     from_a_file = evostream("run", write_table("in.csv", values)).out
     process = start("run", "-", "--model", "m.evo")
     process.send(HEADER)
@@ -100,20 +112,59 @@ def test_after_a_kill_in_the_middle_of_a_save_the_run_goes_on_exactly(evostream,
     process.kill()
     assert process.wait() == -signal.SIGKILL
 
-    held = int(facts(evostream("inspect", "m.evo").out)["samples"].replace(",", ""))
+    held = load("m.evo").n_samples
     write_table("in.csv", values[: held + 100])
-    rest = answers(evostream("run", "in.csv", "--model", "m.evo", "--skip", held).out)
+    rest = answers(
+        evostream("run", write_table("rest.csv", values[held : held + 100]), "--model", "m.evo").out
+    )
     assert answers(Path("first.csv").read_text())[:held] + rest == answers(evostream("run", "in.csv").out)
+
+
+@pytest.mark.parametrize("leaves", ["at once", "with lines unread"])
+@pytest.mark.parametrize("command", ["run", "watch"])
+def test_what_a_dead_reader_did_not_get_comes_again(evostream, monkeypatch, command, leaves):
+    series(1300 if command == "watch" else 100).to_csv("in.csv", index=False)  # all fits in a pipe
+    line = command, "in.csv", "--time", "at"
+    reading, writing = os.pipe()
+
+    def leave():
+        select.select([reading], [], [], 0 if leaves == "at once" else PATIENCE_SECONDS)
+        time.sleep(0 if leaves == "at once" else 0.3)
+        os.close(reading)
+
+    (reader := threading.Thread(target=leave)).start()
+    with open(writing, "w") as unread, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", unread)
+        evostream(*line, "--model", "m.evo")
+    reader.join()
+    assert evostream(*line, "--model", "m.evo").out == evostream(*line).out != ""
+    assert evostream(*line, "--model", "m.evo").out == ""
+
+
+def test_a_hang_up_saves_though_the_terminal_has_gone():
+    ours, theirs = os.openpty()
+    line = [sys.executable, "-m", "evostream", "run", "-", "--model", "m.evo", "-o", "out.csv"]
+    with subprocess.Popen(line, stdin=subprocess.PIPE, stderr=theirs, text=True) as process:
+        os.close(theirs)
+        for text, count in [(HEADER + "web,1,2\n", 2), ("web,3,4\n", 3)]:
+            process.stdin.write(text)
+            process.stdin.flush()
+            wait_for(lambda n=count: Path("m.evo").exists() and Path("out.csv").read_text().count("\n") == n)
+        os.close(ours)
+        process.send_signal(signal.SIGHUP)
+        process.send_signal(signal.SIGHUP)
+        assert process.wait() == 128 + signal.SIGHUP
+    assert load("m.evo").n_samples == 2
 
 
 def test_a_quiet_pipe_does_not_hold_back_a_save():
     saves = []
-    with Checkpoints(lambda: saves.append(changes), 0.2, lambda: True) as checkpoints:
+    with Checkpoints(lambda: saves.append(changes) or True, 0.2) as checkpoints:
         for changes in (1, 2):  # noqa: B007
             with checkpoints.change():
                 pass
-        wait_for(lambda: len(saves) == 2)
-    assert saves == [1, 2]
+        wait_for(lambda: 2 in saves)
+    assert saves[0] == 1
 
 
 def test_a_terminal_gets_a_progress_bar_and_rows_as_text():
@@ -140,11 +191,11 @@ app(["run", "in.csv"])
 
 def test_a_cold_start_says_that_it_is_compiling(start, tmp_path):
     cold = start("run", write_table("in.csv", points(30)), NUMBA_CACHE_DIR=str(tmp_path / "empty"))
-    assert cold.stderr.readline() == f"{COMPILING} {CACHED}\n"
+    assert f"{COMPILING} {CACHED}\n" in cold.stderr
 
 
 def test_compiling_shows_its_progress(monkeypatch):
-    monkeypatch.setattr("evostream.cli.stopwatch.PROGRESS_SECONDS", 0)
+    monkeypatch.setattr("evostream.runner.stopwatch.PROGRESS_SECONDS", 0)
     notes = []
     with watching_compiles(notes.append):
         assert [numba.njit(lambda x: x)(x) for x in (1, 2)] == [1, 2]
@@ -173,7 +224,7 @@ def test_an_install_with_nowhere_to_write_says_so(start, tmp_path):
         (module.parent / "__pycache__").touch()
     table = str(tmp_path / write_table("in.csv", points(30)))
     cold = start("run", table, HOME=table, XDG_CACHE_HOME=table, NUMBA_CACHE_DIR="")
-    assert cold.stderr.readline() == f"{COMPILING} {NOT_CACHED}\n"
+    assert f"{COMPILING} {NOT_CACHED}\n" in cold.stderr
     assert start("compile", HOME=table, XDG_CACHE_HOME=table, NUMBA_CACHE_DIR="").wait() == 2
 
 

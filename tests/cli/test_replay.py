@@ -6,8 +6,8 @@ import pytest
 from sklearn.metrics import adjusted_rand_score, precision_score, recall_score, roc_auc_score
 
 from evostream import Columns, MultivariateGaussianAnomaly
-from evostream.cli.metrics import adjusted_rand_index, roc_auc
 from evostream.generators import Blobs
+from evostream.runner.evaluation import adjusted_rand_index, roc_auc
 from tests.cli.support import ROOT, facts
 
 SMALL = '[data]\ngenerator = "blobs"\n[generator]\nsamples = 1500\nseparation = 4\nanomaly_rate = 0.01\n'

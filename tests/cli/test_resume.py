@@ -1,11 +1,11 @@
-"""`--resume`: after a kill at any moment, the same command gives what an unbroken run gives."""
+"""After a kill at any moment, the same command gives what an unbroken run gives."""
 
 import gzip
 import io
 import itertools
 import os
 import random
-import signal
+import shutil
 import sys
 import types
 from pathlib import Path
@@ -14,21 +14,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from evostream import PerKey, load
-from evostream.cli import bookmarks
-from evostream.cli.bookmarks import Stamps
-from evostream.io.options import TableOptions
-from evostream.io.reading import read_table
-from evostream.io.samples import SampleReader
-from tests.cli.support import ROOT, answers, points, records, wait_for, write_table
+from tests.cli.support import ROOT, answers, points, records, write_table
 from tests.io.support import pipe
 
 HEADER = "at,host,x,y,late\n"
-WRITERS = ("destination.py", "checkpoints.py", "_file.py")
-RESUME = "--model", "m.evo", "--resume"
+WRITERS = ("destination.py", "writers.py", "checkpoints.py", "_file.py", "replacing.py")
+RESUME = "--model", "m.evo"
 
 
 def awkward_rows(count=48):
@@ -95,9 +88,9 @@ def moments_of(run):
     try:
         with pytest.MonkeyPatch.context() as patch:
             # Batches of a few rows, and a save after every other one.
-            patch.setattr("evostream.io.lines.READ_BYTES", 160)
+            patch.setattr("evostream.io.formats.lines.READ_BYTES", 160)
             clock = types.SimpleNamespace(monotonic=itertools.count(0, 40).__next__)
-            patch.setattr("evostream.cli.checkpoints.time", clock)
+            patch.setattr("evostream.runner.checkpoints.time", clock)
             run()
     finally:
         sys.settrace(earlier)
@@ -136,7 +129,7 @@ def test_seeded_kills(evostream, monkeypatch, line):
     run()
     unbroken = outcome()
     restore(fresh)
-    rng, states = random.Random(0), moments_of(lambda: run("--resume"))
+    rng, states = random.Random(0), moments_of(run)
     assert outcome() == unbroken
     model = Path("m.evo")
     assert len({state.get(model) for state in states}) >= 3
@@ -147,26 +140,11 @@ def test_seeded_kills(evostream, monkeypatch, line):
         if is_torn and not (model.exists() and learned() == unbroken["model"]):
             output.write_bytes(state[output] + b"half a wri")
         if kill != 5:
-            run("--resume")
+            run()
         else:  # so that later kills are of runs that had resumed
-            states += moments_of(lambda: run("--resume"))
+            states += moments_of(run)
         assert outcome() == unbroken, kill
         assert " - " in line or not list(Path().rglob("*.1"))
-
-
-@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
-@pytest.mark.slow
-def test_real_kills(evostream, start):
-    write_table("in.csv", points(70_000))
-    line = "run", "in.csv", "-o", "out.csv", *RESUME, "--save-every", 0.01, "-q"
-    for size in (1e6, 2.2e6):
-        process = start(*line)
-        wait_for(lambda size=size: Path("out.csv").exists() and Path("out.csv").stat().st_size > size)
-        process.kill()
-        assert process.wait() in (-signal.SIGKILL, 0)
-    evostream(*line)
-    assert Path("out.csv").read_text() == evostream("run", "in.csv").out
-    assert load("m.evo").clusterer.n_samples == 70_000
 
 
 VALUES = points(60)
@@ -262,15 +240,49 @@ def test_other_options_on_reading_are_refused(resume):
     assert "with no --ignore, not --ignore y" in resume("in.csv", "--ignore", "y", status=2)
 
 
-def test_a_run_without_resume_keeps_the_record(evostream, resume):
-    evostream("run", write_table("other.csv", VALUES[30:]), "--model", "m.evo")
+def test_no_resume_learns_every_row_and_keeps_the_record_of_other_files(evostream, resume):
+    for _ in range(2):
+        evostream(
+            "run", write_table("other.csv", VALUES[30:]), "--model", "m.evo", "--no-resume", "-o", "o.csv"
+        )
+    assert (load("m.evo").n_samples, len(answers(Path("o.csv").read_text()))) == (90, 30)
     assert "has had every row" in resume()
 
 
-def test_a_model_with_no_record_erases_no_answers(evostream):
-    evostream("run", write_table("a.csv", VALUES[:30]), "-o", "out.csv", "--model", "m.evo")
-    assert "no record" in evostream("run", write_table("b.csv", VALUES[30:]), "-o", "out.csv", *RESUME).err
-    assert_is_one_run(evostream, "out.csv.1", "out.csv")
+def test_freeze_answers_every_row(evostream, resume):
+    assert len(answers(evostream("run", "in.csv", "--model", "m.evo", "--freeze").out)) == 30
+
+
+def test_a_pipe_with_no_time_learns_every_row_and_adds_to_its_output(evostream, monkeypatch):
+    for _ in range(2):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(pipe([b"x\n1\n2\n"])))
+        evostream("run", "-", "-o", "out.csv", *RESUME)
+    assert (load("m.evo").n_samples, len(records(Path("out.csv").read_text()))) == (4, 4)
+
+
+def test_a_half_written_last_line_is_answered_and_learned_only_once_it_is_whole(evostream):
+    text = Path(write_table("whole.csv", VALUES)).read_text()
+    for name in ("out.csv", "out.parquet"):
+        Path("m.evo").unlink(missing_ok=True)
+        for stop in (text.index("\n", 300) - 2, text.index("\n", 300) - 1, None):
+            Path("in.csv").write_text(text[:stop])
+            evostream("run", "in.csv", "-o", name, *RESUME)
+            written = pq.read_table(name) if "parquet" in name else records(Path(name).read_text())
+            assert len(written) == len(text[:stop].splitlines()) - 1
+            assert load("m.evo").n_samples == text[:stop].count("\n") - 1
+    assert_is_one_run(evostream)
+
+
+@pytest.mark.parametrize("command", ["run", "watch"])
+def test_a_checkpoint_of_release_0_2_goes_on(evostream, command):
+    """Each was made from the first 30 rows by: COMMAND in.csv -o out.csv --model m.evo --resume."""
+    for name in ("m.evo", "out.csv"):
+        shutil.copy(Path(__file__).with_name("resumed_by_0.2") / f"{command}.{name}", name)
+    first = Path("out.csv").read_text()
+    evostream(command, write_table("in.csv", VALUES), "-o", "out.csv", *RESUME)
+    assert load("m.evo").n_samples == 60
+    assert Path("out.csv").read_text().startswith(first)
+    assert [float(row["x"]) for row in records(Path("out.csv").read_text())] == VALUES[:, 0].tolist()
 
 
 def test_answers_that_a_pipe_may_not_give_again_are_kept(evostream, monkeypatch):
@@ -281,40 +293,3 @@ def test_answers_that_a_pipe_may_not_give_again_are_kept(evostream, monkeypatch)
             file.write("2,6,0,0,0\n")
     assert [row["at"] for row in records(Path("out.csv").read_text())] == ["1", "3", "2"]
     assert Path("out.csv.1").read_text() == "2,6,0,0,0\n"
-
-
-def new_rows(bookmark, rows):
-    options, found = TableOptions(time="at", by=["host"], header_line=1), []
-    with read_table(pipe([("at,host,x\n" + "".join(rows)).encode()]), "in", options) as table:
-        for samples in SampleReader(table, options):
-            for part in bookmark.unseen(samples):
-                bookmark.advance(part)
-                found += [text + "\n" for text in part.rows.source]
-    return found
-
-
-@given(
-    st.lists(st.tuples(st.sampled_from([0, 0, 1, 5]), st.sampled_from("ab")), min_size=2, max_size=30),
-    st.data(),
-)
-def test_a_pipe_may_start_again_anywhere_and_no_row_is_lost_or_repeated(steps, data):
-    stamps = (1000 + np.cumsum([step for step, _ in steps])).tolist()
-    stamps[data.draw(st.integers(0, len(steps) - 1))] = data.draw(st.sampled_from([0, 1e12]))
-    rows = [
-        f"{stamp},{host},{row}\n" for row, (stamp, (_, host)) in enumerate(zip(stamps, steps, strict=True))
-    ]
-    rows.insert(data.draw(st.integers(1, len(rows))), "1000,,0\n")
-    had = data.draw(st.integers(1, len(rows)))
-    first = Stamps()
-    assert new_rows(first, rows[:had]) == rows[:had]
-    again = Stamps(first.current().keys, first.bad_rows)
-    assert new_rows(again, rows[data.draw(st.integers(0, had)) :]) == rows[had:]
-
-
-def test_many_rows_at_one_stamp_and_many_bad_rows_are_counted(monkeypatch):
-    monkeypatch.setattr(bookmarks, "MOST_CHECKSUMS", 3)
-    rows = [f"7,{'a' * (row % 2)},{row}\n" for row in range(1, 20)]
-    first = Stamps()
-    new_rows(first, rows[:12])
-    assert first.current().keys[0][1].rows_at == {7: 6}
-    assert new_rows(Stamps(first.keys, first.bad_rows), rows) == rows[12:]

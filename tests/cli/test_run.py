@@ -91,7 +91,7 @@ def test_columns_and_settings_reach_the_model(evostream):
 
 def _spoil():
     rows = lines(VALUES)
-    Path("bad.csv").write_text(HEADER + "".join([*rows[:40], "web,oops,1\n", "web,1,2,3\n", *rows[40:]]))
+    Path("bad.csv").write_text(HEADER + "".join([*rows[:40], "web,oops,\n", "web,1,2,3\n", *rows[40:]]))
 
 
 def test_bad_rows_are_reported_and_kept_and_teach_nothing(evostream):
@@ -101,7 +101,7 @@ def test_bad_rows_are_reported_and_kept_and_teach_nothing(evostream):
     assert "bad.csv, line 43: expected 3 fields, found 4" in err
     assert facts(err)["bad rows"] == "2"
     written = out.splitlines()
-    assert written[41:43] == ["web,oops,1,,,", 'web,1,"2,3",,,']
+    assert written[41:43] == ["web,oops,,,,", 'web,1,"2,3",,,']
     assert written[:41] + written[43:] == evostream("run", "in.csv").out.splitlines()
 
 
@@ -123,7 +123,8 @@ def test_strict_stops_at_a_bad_row_and_keeps_what_came_before(evostream):
         ("in.csv --half-life 3h", "needs a time column"),
         ("in.csv --save-every 0", "--save-every"),
         ("in.csv --resume", "needs a model file"),
-        ("in.csv --resume --model m --skip 3", "Leave out --skip"),
+        ("in.csv --model m --skip 3", "No such option"),
+        ("in.csv --title Pumps", "Name the page with --report"),
         ("in.csv --resume --model m --freeze", "Give only one"),
         ("- --resume --model m", "Name their column with --time"),
         ("in.csv --freeze", "needs a model file"),
@@ -137,14 +138,13 @@ def test_strict_stops_at_a_bad_row_and_keeps_what_came_before(evostream):
         ("in.csv --model nowhere/m.evo", "no folder nowhere"),
         (". -o out.csv", "the next run would read it"),
         ("- --workers 2", "whole files"),
-        ("in.csv --workers 2 --skip 1", "whole files"),
         ("in.csv --workers 2 --scheduler x", "only one of them"),
     ],
 )
 def test_bad_usage_is_status_2_and_changes_nothing(evostream, arguments, message):
     out, err = evostream("run", *arguments.split(), status=2)
     assert message in err
-    assert (out, [path.name for path in Path().iterdir()]) == ("", ["in.csv"])
+    assert (out, [path.name for path in Path().glob("[!.]*")]) == ("", ["in.csv"])
     assert Path("in.csv").read_text() == TEXT
 
 
@@ -154,7 +154,7 @@ def test_bad_usage_is_status_2_and_changes_nothing(evostream, arguments, message
         (None, "Cannot read other.csv"),
         (b"", "is empty"),
         (b"a,b\nx,y\nz,w\n", "no numeric column"),
-        (b"a,b\n1,inf\n", "no row that the model could use"),
+        (b"a\ninf\n", "no row that the model could use"),
         ("größe,b\n1,2\n".encode("cp1252"), "--encoding"),
         (gzip.compress(TEXT.encode())[:-20], "damaged gzip"),
     ],
@@ -179,24 +179,6 @@ def test_a_run_in_two_parts_gives_what_one_gives(evostream):
     second = evostream("run", write_table("b.csv", VALUES[70:]), "--model", "m.evo")
     assert "Going on from m.evo, which holds 70 samples." in second.err
     assert answers(first.out) + answers(second.out) == whole
-
-
-def test_skip_counts_samples_as_a_model_does_and_not_bad_rows(evostream):
-    _spoil()
-    evostream("run", write_table("a.csv", VALUES[:70]), "--model", "m.evo")
-    rest = evostream("run", "bad.csv", "--model", "m.evo", "--skip", 70)
-    assert answers(rest.out) == answers(evostream("run", "in.csv").out)[70:]
-    assert "has only 120 samples" in evostream("run", "in.csv", "--skip", 500).err
-
-
-def test_skip_does_not_count_rows_of_no_weight(evostream):
-    rows = [f"{row % 3},{x}\n" for row, x in enumerate(VALUES[:, 0])]
-    Path("in.csv").write_text("w,x\n" + "".join(rows))
-    Path("a.csv").write_text("w,x\n" + "".join(rows[:60]))
-    evostream("run", "a.csv", "--weight", "w", "--model", "m.evo")
-    held = load("m.evo").clusterer.n_samples
-    rest = evostream("run", "in.csv", "--weight", "w", "--model", "m.evo", "--skip", held)
-    assert answers(rest.out) == answers(evostream("run", "in.csv", "--weight", "w").out)[60:]
 
 
 def test_freeze_answers_and_leaves_the_model_alone(evostream):
@@ -263,7 +245,11 @@ def test_a_saved_clusterer_stays_one_and_keeps_the_types_of_its_features(evostre
 
 @pytest.mark.parametrize(
     ("flags", "message"),
-    [("--max-cells 50", "made with max_cells 256, not 50"), ("--time x", "needs the --time")],
+    [
+        ("--max-cells 50", "made with max_cells 256, not 50"),
+        ("--time x", "Repeat that run's options"),
+        ("--time x --no-resume", "needs the --time"),
+    ],
 )
 def test_a_saved_model_refuses_other_settings(evostream, flags, message):
     evostream("run", "in.csv", "--model", "m.evo")
@@ -309,14 +295,14 @@ def test_names_reach_the_terminal_as_text(evostream):
 @pytest.mark.parametrize(
     ("flags", "package", "module", "extra"),
     [
-        ("--report r.html", "matplotlib", "evostream.report", "plot"),
-        ("--workers 2", "distributed", "evostream.cli.workers", "dask"),
+        ("--report r.html", "plotly", "evostream.report", "plot"),
+        ("--workers 2", "distributed", "evostream.runner.workers", "dask"),
     ],
 )
 def test_a_missing_extra_is_named_before_any_work(evostream, monkeypatch, flags, package, module, extra):
     monkeypatch.setitem(sys.modules, package, None)
     monkeypatch.delitem(sys.modules, module, raising=False)
     out, err = evostream("run", "in.csv", *flags.split(), status=2)
-    assert f"needs {package}" in err
+    assert package in err.lower()
     assert f'pip install ".[{extra}]"' in err
     assert out == ""

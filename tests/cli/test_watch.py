@@ -1,25 +1,17 @@
-"""`watch`, its metrics, and the incidents of `replay`."""
+"""`watch`, and the incidents of `replay`."""
 
 import json
 import re
-import shutil
-import socket
-import subprocess
-import time
-import urllib.request
-from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from evostream import Columns, Monitor, load
-from evostream.cli import prometheus
-from evostream.cli.metrics import Pages
-from evostream.cli.watching import News
-from tests.cli.support import ROOT, facts, records, wait_for
+from evostream.io.sink import Answers
+from evostream.runner.evaluation import IncidentQuality
+from tests.cli.support import ROOT, facts, records
 
 STAMPS = 300.0 * np.arange(1500)
 VALUES = np.random.default_rng(0).normal([40, 7], 1, (1500, 2)).round(2)
@@ -80,7 +72,7 @@ def test_the_output_has_each_rows_answers_and_bands(evostream, expected):
 
 def test_batches_and_restarts_change_nothing(evostream, monkeypatch):
     whole = evostream(*WATCH, "--json", "-o", "whole.csv").out
-    monkeypatch.setattr("evostream.io.lines.READ_BYTES", 700)
+    monkeypatch.setattr("evostream.io.formats.lines.READ_BYTES", 700)
     parts = ""
     for stop in (1220, 1500):
         Path("in.csv").write_text(HEADER + "".join(LINES[:stop]))
@@ -162,80 +154,9 @@ def test_pages_count_by_key_and_near_a_labelled_stretch():
     labels[0, 50:60] = labels[0, 120:125] = labels[1, 199] = 1
     incidents[0, 41:45], incidents[0, 55:58], incidents[0, 135:] = 0, 1, 2
     incidents[1, 121:123], incidents[1, 199] = 0, 1
-    pages = Pages()
+    pages = IncidentQuality()
     for rows in np.split(np.arange(200), 4):
         keys = np.tile(["a", "b"], len(rows))
         samples = SimpleNamespace(usable=keys != "", keys=keys, anomaly_labels=labels[:, rows].T.ravel())
-        pages.add(samples, {"incident": incidents[:, rows].T.ravel()})
+        pages.write(Answers(samples, columns={"incident": incidents[:, rows].T.ravel()}))
     assert pages.results() == {"incidents_labelled": 3, "incidents_found": 2, "false_pages": 2}
-
-
-def fetch(address):
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address, timeout=10) as page:
-        return page.read().decode()
-
-
-def scrape(address):
-    families = text_string_to_metric_families(fetch(address))
-    return {(one.name, *one.labels.values()): one.value for family in families for one in family.samples}
-
-
-class Rows(SimpleNamespace):
-    def __len__(self):
-        return len(self.usable)
-
-
-def test_labels_are_bounded_and_stay_text(monkeypatch):
-    monkeypatch.setattr(prometheus, "MOST_LABELLED_KEYS", 4)
-    odd = 'a"} 1\nevostream_rows_total 0'
-    keys = np.array([odd, "b", "c", "x" * 500 + "1", "x" * 500 + "2", "last", "bad"], object)
-    rows = Rows(usable=keys != "bad", keys=keys, faults={6: ""}, stamps=np.full(7, time.time() - 100))
-    exporter = prometheus.Exporter(open_keys := {"c"})
-    open_keys ^= {"c", odd}
-    news = [News("open", odd, None, ""), News("close", "c", None, "")]
-    exporter.add(rows, {"score": np.linspace(0, 0.5, 6)}, news)
-    with prometheus.serving(exporter, "0") as address:
-        assert address.startswith("http://127.0.0.1:")
-        found = scrape(address)
-        with (
-            pytest.raises(ValueError, match="Cannot serve"),
-            prometheus.serving(exporter, address.split("/")[2]),
-        ):
-            pass
-    labelled = {key[1]: value for key, value in found.items() if key[0] == "evostream_incident_open"}
-    assert (len(labelled), labelled[odd], labelled["last"], max(map(len, labelled))) == (4, 1, 0, 128)
-    assert found["evostream_score", "last"] == 0.5
-    names = ("rows_total", "bad_rows_total", "incidents_total", "open_incidents")
-    assert [found[f"evostream_{name}",] for name in names] == [7, 1, 1, 1]
-    assert 100 <= found["evostream_lag_seconds",] < 400
-
-
-@pytest.mark.skipif(not shutil.which("prometheus"), reason="the Prometheus server is not installed")
-def test_the_alert_rule_of_the_docs_fires_in_prometheus(start):
-    watch = start("watch", "-", "--time", "at", "--metrics", "0")
-    address = re.search(r"http://(\S+)/metrics", watch.stderr.readline())
-    watch.send(HEADER + "".join(LINES[:1220]))
-    manual = (ROOT / "docs/command-line.md").read_text("utf-8")
-    settings, rules = re.findall(r"^```yaml\n(.*?)^```", manual, re.M | re.S)
-    often = "global: {scrape_interval: 200ms, evaluation_interval: 200ms}\n"
-    Path("prometheus.yml").write_text(often + settings.replace("127.0.0.1:9108", address[1]))
-    Path("rules.yml").write_text(rules)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        server = f"127.0.0.1:{free.getsockname()[1]}"
-
-    def is_firing():
-        assert process.poll() is None
-        time.sleep(0.1)
-        with suppress(OSError):  # until it has started
-            alerts = json.loads(fetch(f"http://{server}/api/v1/alerts"))["data"]["alerts"]
-            return [
-                (one["labels"]["alertname"], one["state"]) for one in alerts if "Incident" in str(one)
-            ] == [("Incident", "firing")]
-
-    flags = "--config.file=prometheus.yml", "--storage.tsdb.path=data", f"--web.listen-address={server}"
-    with subprocess.Popen(["prometheus", *flags]) as process:
-        try:
-            wait_for(is_firing)
-        finally:
-            process.kill()
-    assert scrape(address[0])["evostream_rows_total",] == 1220

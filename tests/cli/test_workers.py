@@ -1,3 +1,4 @@
+import os
 import socket
 from pathlib import Path
 
@@ -8,9 +9,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from evostream import Columns, MultivariateGaussianAnomaly, load
-from evostream.cli import tasks
-from evostream.cli.workers import connected
 from evostream.io.options import TableOptions
+from evostream.runner import workers
+from evostream.runner.options import Options
+from evostream.runner.workers import connected
 from tests.cli.support import answers, as_rows, facts, points, records, write_table
 
 PARTS = [points(100, seed, centres=(0, 50 * seed)) for seed in (1, 2, 3)]
@@ -67,7 +69,7 @@ def test_a_bad_row_is_reported_once_and_kept(evostream, scheduler):
     err = evostream("run", "in", "--scheduler", scheduler, "-o", "out").err
     assert err.count("1.csv, line 102: 'oops'") == 1
     assert facts(err)["bad rows"] == "1"
-    assert records(Path("out/1.csv").read_text())[-1]["score"] == ""
+    assert records(Path("out/1.csv").read_text())[-1]["x"] == "oops"
 
     flags = "--scheduler", scheduler, "--strict", "--model", "m.evo"
     out, err = evostream("run", "in", *flags, status=1)
@@ -77,14 +79,34 @@ def test_a_bad_row_is_reported_once_and_kept(evostream, scheduler):
 
 
 def test_a_worker_keeps_only_so_many_warnings(monkeypatch):
-    monkeypatch.setattr(tasks, "KEPT_WARNINGS", 2)
+    monkeypatch.setattr(workers, "KEPT_WARNINGS", 2)
     Path("bad.csv").write_text("x\n1\n" + "oops\n" * 5)
-    reading = tasks.Reading(TableOptions(), (), strict=False)
-    tally, warnings = tasks.answer_file(
-        MultivariateGaussianAnomaly(), Path("bad.csv"), Path("o.csv"), reading
-    )
-    assert (tally.bad_rows, len(warnings)) == (5, 3)
+    part = workers.Part("bad.csv", Path("bad.csv"), True, None, TableOptions(), (), Options())
+    summary, _, warnings = workers.answer_file(MultivariateGaussianAnomaly(), part, Path("o.csv"), {})
+    assert (summary.bad_rows, len(warnings)) == (5, 3)
     assert "3 more warnings" in warnings[-1]
+
+
+@pytest.mark.parametrize("output", ["out/", "out.csv"])
+def test_a_restart_gives_workers_only_the_new_rows(evostream, scheduler, output):
+    def run():
+        err = evostream("run", "in", "--scheduler", scheduler, "-o", output, "--model", "m.evo").err
+        return facts(err)["samples"], load("m.evo").n_samples
+
+    assert [run(), run()] == [("300", 300), ("0", 300)]
+    with open("in/1.csv", "a") as file:
+        file.write("web,1,2")
+    os.utime("in/1.csv", (0, 0))  # so old that its last line is whole
+    Path("in/3.csv").write_text("host,x,y\nweb,3,4\nweb,5,6")
+    assert run() == ("3", 302)
+    Path("in/3.csv").write_text("host,x,y\nweb,3,4\nweb,5,60\n")
+    assert run() == ("1", 303)
+    rows = [
+        row
+        for path in sorted(Path().glob("out*/*.csv")) or [Path(output)]
+        for row in records(path.read_text())
+    ]
+    assert (len(rows), rows[-1]["y"]) == (303, "60")
 
 
 def test_a_scheduler_that_does_not_answer_is_bad_usage(evostream):

@@ -1,0 +1,1 @@
+"""The one loop from a source through a model to sinks, with checkpoints, signals and metrics."""
