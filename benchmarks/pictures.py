@@ -1,14 +1,16 @@
 """The pictures in docs/images, other than the paper's.
 
-python benchmarks/pictures.py [incident] [evolving] [cpu-memory] [plots] [--into FOLDER]
+python benchmarks/pictures.py [PART]... [--into FOLDER]
 
-`plots` runs the code in its page, so those pictures are what a reader gets.
+`plots` and `tutorial-triage` run the code in their pages, so those pictures are what a reader gets.
+`report` needs `chromium` on the PATH.
 """
 
 import argparse
 import contextlib
 import io
 import re
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -16,12 +18,13 @@ import matplotlib
 import numpy as np
 from matplotlib import pyplot
 from PIL import Image
+from playwright.sync_api import sync_playwright
 from pyarrow import csv
 
 from evostream import Columns, EvolvingGaussianClusterer, Monitor, MultivariateGaussianAnomaly, plot
 from evostream.generators import Servers
 from evostream.plot.common import ALARM, MUTED
-from evostream.report import RunLog
+from evostream.report import RunLog, write_report
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 DOTS_PER_INCH = 100
@@ -47,8 +50,7 @@ def save_figure(figure, target):
     save(file, target)
 
 
-def incident(folder):
-    """The shop's incident that no fixed limit would catch: a night's traffic at noon."""
+def shop_log():
     table, names = csv.read_csv(DOCS.parent / "datasets" / "shop.csv"), ["requests", "latency", "cpu"]
     X, t = (
         Columns(names, np.column_stack([table[name].to_numpy() for name in names])),
@@ -56,7 +58,15 @@ def incident(folder):
     )
     monitor, log = Monitor(), RunLog()
     log.add(monitor, X, None, monitor.process_many(X, t), t=t)
-    rank, found = next((rank, one) for rank, one in enumerate(log.incidents, 1) if one.kind == "season")
+    return log
+
+
+def incident(folder):
+    """The shop's incident that no fixed limit would catch: a night's traffic at noon."""
+    log = shop_log()
+    rank, found = next(
+        (rank, one) for rank, one in enumerate(log.incidents, 1) if "requests" in one.incident.reasons
+    )
     figure = pyplot.figure(figsize=(9, 3.6), layout="constrained")
     panels = plot.incident(log, rank, figure=figure)
     figure.suptitle(
@@ -64,6 +74,20 @@ def incident(folder):
     )
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower left", ncols=3, frameon=False)
     save_figure(figure, folder / "incident.png")
+
+
+def report(folder):
+    """The top of the shop's page, as Chromium shows it."""
+    with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
+        path, log = Path(scratch, "shop.html"), shop_log()
+        write_report(log.model, path, log, "The shop")
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 1200, "height": 900})
+        page.goto(path.as_uri())
+        page.wait_for_selector("#charts[aria-busy=false]")
+        height = page.locator("#charts + p").bounding_box()["y"]
+        shot = page.screenshot(clip={"x": 0, "y": 0, "width": 1200, "height": height}, full_page=True)
+    save(io.BytesIO(shot), folder / "report.png")
 
 
 def evolving_stream():
@@ -145,9 +169,11 @@ def from_page(name, folder):
 
 PARTS = {
     "incident": incident,
+    "report": report,
     "evolving": evolving,
     "cpu-memory": cpu_memory,
     "plots": lambda folder: from_page("plots", folder),
+    "tutorial-triage": lambda folder: from_page("tutorial-triage", folder),
 }
 
 

@@ -14,6 +14,12 @@ from evostream.report.times import DATES, TimeAxis
 ALARM, MUTED = "#d62728", "#6b7280"
 # A longer name would push the picture out of its frame.
 LONGEST_NAME = 40
+# For ticks that are years, months, days, hours, minutes and seconds apart. A day gets its month.
+DATE_FORMATS: dict[str, Any] = {
+    "formats": ["%Y", "%b", "%b %d", "%H:%M", "%H:%M", "%S.%f"],
+    "zero_formats": ["", "%Y", "%b %d", "%b %d", "%b %d", "%H:%M"],
+    "offset_formats": ["", "%Y", "%Y", "%Y-%m-%d", "%Y-%m-%d", "%Y-%m-%d %H:%M"],
+}
 # Names are the user's text: two dollar signs in one are not a formula.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 
@@ -60,7 +66,7 @@ def tick_along(ax: Axes, axis: TimeAxis) -> None:
     if axis.kind == DATES:
         ax.xaxis_date()
         ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=8))
-        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, **DATE_FORMATS))
     else:
         ax.xaxis.set_major_formatter("{x:,.12g}")
         ax.locator_params(axis="x", nbins=6)

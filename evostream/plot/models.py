@@ -333,6 +333,7 @@ def history(model: Any, *, log: RunLog | None = None, ax: Axes | None = None) ->
     ax.set(ylim=(len(lanes) - 0.4, -0.6), xlabel={ROWS: "samples learned", DATES: ""}.get(axis.kind, "time"))
     ax.set_ylabel("cluster" + f" ({len(lanes):,} of {len(lives):,})" * (len(lanes) < len(lives)))
     tick_along(ax, axis)
+    ax.tick_params(axis="x", labelsize="small")
     kinds = {event.kind for id in lanes for event in marks.get(id, ())}
     if keys := [
         Line2D([], [], marker=MARKERS[k], color=MUTED, ls="", label=k) for k in MARKERS if k in kinds

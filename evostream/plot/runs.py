@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 from matplotlib.figure import FigureBase
+from matplotlib.patches import Patch
 
 from evostream.plot.common import (
     ALARM,
@@ -44,8 +45,8 @@ from evostream.rounding import key_text
 
 # In inches. A new figure grows with its panels.
 WIDTH, PANEL_HEIGHT = 8.0, 1.15
-# As many as can be read: panels in a picture, shaded incidents, and keys along its side.
-MOST_PANELS, MOST_SHADES, MOST_KEYS = 4, 20, 40
+# As many as can be read: panels in a picture, shaded incidents, named modes, and keys along its side.
+MOST_PANELS, MOST_SHADES, MOST_MODES, MOST_KEYS = 4, 20, 8, 40
 # An incident is drawn with at least this many rows on each side.
 ROWS_AROUND = 60
 # A few for each pixel across a picture.
@@ -216,6 +217,11 @@ def overview(
     colours = to_rgba_array([colour_of(id) for id in table[:, CLUSTER].astype(int).tolist()])
     strip.pcolormesh(np.r_[x, placed(log.axis, table[-1, LAST])], [0, 1], colours[None], rasterized=True)
     strip.set_yticks([])
+    ids, counts = np.unique(table[table[:, CLUSTER] >= 0, CLUSTER].astype(int), return_counts=True)
+    commonest = sorted(ids[np.argsort(-counts)[:MOST_MODES]].tolist())
+    keys = [Patch(color=colour_of(id), label=str(id)) for id in commonest]
+    look: dict[str, Any] = {"frameon": False, "fontsize": "small", "borderpad": 0, "handlelength": 1}
+    strip.legend(handles=keys, loc="lower right", bbox_to_anchor=(1, 0.9), ncols=MOST_MODES, **look)
     return [*panels, strip]
 
 

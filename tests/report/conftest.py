@@ -1,16 +1,13 @@
-import os
-import shutil
-
 import pytest
+
+from tests.programs import program
 
 
 @pytest.fixture(scope="package")
 def browser():
     from playwright.sync_api import sync_playwright
 
-    path = shutil.which("chromium")
-    if path is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on the PATH")
+    path = program("chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path)
 
