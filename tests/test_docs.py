@@ -1,6 +1,5 @@
 """The README and the docs: examples run, links lead somewhere, and all that is public is documented."""
 
-import inspect
 import re
 import runpy
 import sys
