@@ -45,13 +45,14 @@ class Anomaly(NamedTuple):
     reasons: list[Reason]
     key: Hashable
     time: float
+    place: str  # its file and line, where a run read it from a file
 
     def as_incident(self) -> KeyedIncident:
         shares, seen, bands = (
             {r.feature: getattr(r, part) for r in self.reasons} for part in ("share", "value", "band")
         )
         incident = Incident(self.row, self.time, self.time, self.score, "alarm", shares, False, seen, bands)
-        return KeyedIncident(self.key, incident)
+        return KeyedIncident(self.key, incident, self.place)
 
 
 class KeyedIncident(NamedTuple):
@@ -59,6 +60,7 @@ class KeyedIncident(NamedTuple):
 
     key: Hashable
     incident: Incident
+    place: str = ""  # of an alarm
 
     @classmethod
     def on(cls, axis: TimeAxis, key: Hashable, incident: Incident) -> KeyedIncident:
@@ -137,8 +139,8 @@ def runs_of(alarms: Iterable[Anomaly]) -> list[KeyedIncident]:
         own[-1].append(alarm)
     found = []
     for run in (run for own in runs.values() for run in own):
-        key, incident = max(run, key=lambda alarm: alarm.score).as_incident()
-        found.append(KeyedIncident(key, incident._replace(start=run[0].time, end=run[-1].time)))
+        worst = max(run, key=lambda alarm: alarm.score).as_incident()
+        found.append(worst._replace(incident=worst.incident._replace(start=run[0].time, end=run[-1].time)))
     return found
 
 

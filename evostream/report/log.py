@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 import json
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -145,9 +145,14 @@ class RunLog(Sink):
             self._alarms.append(alarm._replace(reasons=list(map(Reason._make, alarm.reasons))))
 
     def write(self, answers: Answers) -> None:
-        usable = answers.samples.usable
+        usable, read = answers.samples.usable, answers.samples.rows
         if answers.batch is not None:
-            self._add(self.model, answers.batch, answers.result, self._lines + 1 + np.flatnonzero(usable))
+            rows = np.flatnonzero(usable)
+
+            def place(row: int) -> str:
+                return "" if read.table.path is None else read.table.place(read.lines[rows[row]])
+
+            self._add(self.model, answers.batch, answers.result, self._lines + 1 + rows, place)
             self.axis = self.axis._replace(is_utc=self.axis.is_utc or answers.samples.has_zones)
         self._lines += len(usable)
         # Time alone opens an incident for a host that is silent, with no row and so with no result.
@@ -158,7 +163,7 @@ class RunLog(Sink):
         history, readings, _ = self.packed()
         incidents = [
             (key, [list(field.items()) if isinstance(field, dict) else field for field in incident])
-            for key, incident in self._incidents.values()
+            for key, incident, _ in self._incidents.values()
         ]
         counts = self.rows, self.alarms, self._lines
         lists = *counts, self.axis, list(history.keys), list(history.metrics), incidents, self._alarms
@@ -197,7 +202,14 @@ class RunLog(Sink):
             raise TypeError("This log is of another kind of model. Make a RunLog for each run.")
         self.model = model
 
-    def _add(self, model: Any, batch: Batch, result: Result, rows: Any) -> None:
+    def _add(
+        self,
+        model: Any,
+        batch: Batch,
+        result: Result,
+        rows: Any,
+        place: Callable[[int], str] = lambda row: "",
+    ) -> None:
         table, t, keys = batches.read(model, batch)
         n = len(keys)
         answers = {
@@ -221,7 +233,7 @@ class RunLog(Sink):
         else:
             metrics = [Metric(feature) for feature in model.features[:MOST_FEATURES]]
             readings = table.numbers(model.features[:MOST_FEATURES])[:, :, None].repeat(2, axis=2)
-            self._note_alarms(table, answers, result.reasons, numbers, keys, times)
+            self._note_alarms(table, answers, result.reasons, numbers, keys, times, place)
         head = {columns.SCORE: "score", columns.ALARMS: "anomaly", columns.CLUSTER: "cluster"}
         self.history.add(
             keys, {columns.FIRST: times} | {at: answers[name] for at, name in head.items()}, metrics, readings
@@ -258,9 +270,9 @@ class RunLog(Sink):
             self._incidents = {(one.key, one.incident.id, one.start): one for one in kept}
 
     def _note_alarms(
-        self, table: batches.Table, answers: dict[str, np.ndarray], reasons: Mapping[int, Any], *places: Any
+        self, table: batches.Table, answers: dict[str, np.ndarray], reasons: Mapping[int, Any], *about: Any
     ) -> None:
-        numbers, keys, times = places
+        numbers, keys, times, place = about
         score, least = answers["score"], self._alarms[-1].score if len(self._alarms) == MOST_ALARMS else -1
         alarms = np.flatnonzero(answers["anomaly"] & (score > least)).tolist()
         found = []
@@ -270,7 +282,7 @@ class RunLog(Sink):
                 skewed = batches.skewed_in(self._member(keys[row]))
                 why = alarm_reasons(shares, table, row, skewed)
             facts = int(numbers[row]), float(score[row]), int(answers["cluster"][row])
-            found.append(Anomaly(*facts, why, keys[row], float(times[row])))
+            found.append(Anomaly(*facts, why, keys[row], float(times[row]), place(row)))
         if found:
             self._alarms = heapq.nlargest(MOST_ALARMS, self._alarms + found, key=lambda alarm: alarm.score)
 

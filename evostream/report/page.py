@@ -203,7 +203,7 @@ def _incident(one: KeyedIncident, axis: TimeAxis, now: float, is_monitor: bool) 
         }
         for reason in one.reasons
     ]
-    facts = {"id": incident.id, "kind": one.kind, "peak": one.peak, "reasons": reasons}
+    facts = {"id": incident.id, "kind": one.kind, "peak": one.peak, "reasons": reasons, "place": one.place}
     if is_monitor:
         state = "open" if one.end is None else "accepted" if incident.accepted else "closed"
         facts |= {

@@ -41,6 +41,7 @@ function entryFor(event) {
     data.isMonitor
       ? make("span", {}, make("bdi", {}, what), `: ${worst.kind}, ${event.lasted}`, event.end === null && make("b", { class: "urgent" }, " (open)"))
       : make("bdi", {}, worst.reasons.length ? reasonText(worst.reasons[0]) : what),
+    worst.place && make("bdi", { class: "note" }, worst.place),
     data.isFleet && make("span", { class: "note" }, keys.length > 1 && `${keys.length} keys: `, make("bdi", {}, few(keys, 3))),
   );
   button.onclick = () => choose(event, worst, true);
@@ -67,7 +68,7 @@ function table(headings, rows) {
 function factsOf(one) {
   const facts = data.isMonitor
     ? { Began: one.began, Paged: one.opened, Ended: one.ended, Lasted: one.lasted, State: STATES[one.state], "Peak score": one.peak.toFixed(3) }
-    : { Row: one.id, ...(data.axis !== "row" && { Time: one.began }), Score: one.peak.toFixed(3) };
+    : { Row: one.id, ...(one.place && { Source: one.place }), ...(data.axis !== "row" && { Time: one.began }), Score: one.peak.toFixed(3) };
   if (one.end === null) delete facts.Ended;
   if (typeof one.real === "boolean") facts.Verdict = one.real ? "real" : "expected";
   const terms = Object.entries(facts).map(([term, fact]) => make("div", {}, make("dt", {}, term), make("dd", {}, fact)));
@@ -171,7 +172,7 @@ function drawOverview() {
 
 function setUpIncidents() {
   for (const event of data.events) {
-    const words = event.members.flatMap((one) => [data.isFleet ? data.keys[one.key] : "", one.kind, one.state, one.began]);
+    const words = event.members.flatMap((one) => [data.isFleet ? data.keys[one.key] : "", one.kind, one.state, one.began, one.place]);
     event.text = [...words, ...featuresOf(event)].join(" ").toLowerCase();
   }
   choose(data.events[0], data.events[0].members[0], false);
