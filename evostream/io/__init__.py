@@ -1,6 +1,5 @@
-"""Tables in and out, and the configs that describe them.
+"""Sources, which give `evostream.run` its rows, and sinks, which take its answers.
 
-`reading.open_table` turns a file or a pipe into batches of `Rows`, `samples.SampleReader` finds the
-numbers in them, and `writing.open_writer` gives them back with the answers added. Every decision about a
-row rests on that row and those before it, so a file and a live pipe give the same output.
+`base.Source` and `sink.Sink` say what each must do. A table is read by `formats`, its numbers are found by
+`parsing`, and `output` gives its rows back. `opening` chooses a source and a sink from what a user typed.
 """

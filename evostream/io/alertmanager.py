@@ -101,7 +101,9 @@ class AlertmanagerSink(HttpSink):
             "alertname": ALERT_NAME,
             "metric": str(metrics[0]) if metrics else "",
             "kind": incident.kind,
-            "episode": self._episode_of(incident.opened, str(plain["opened"])),
+            "episode": self._episode_of(
+                getattr(incident, "opened", incident.start), str(plain.get("opened", plain["start"]))
+            ),
             "incident": str(incident.id),
         }
         for name, value in ({} if event.key is None else self._labels_of(event.key)).items():

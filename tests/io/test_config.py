@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from evostream.io.config import Config, load_config, setting_text
+from evostream.io.datasets import config_source
 from evostream.io.errors import UsageError
-from evostream.io.sources import open_source
 
 ROOT = Path(__file__).parents[2]
 
@@ -76,8 +76,8 @@ def test_flags_override_a_config_key_by_key(load):
     ],
 )
 def test_a_wrong_key_or_value_is_named(load, text, message):
-    with pytest.raises(UsageError, match=rf"c\.toml.*{message}"), open_source(load(text)):
-        pass
+    with pytest.raises(UsageError, match=rf"c\.toml.*{message}"):
+        config_source(load(text))
 
 
 def test_a_wrong_flag_is_named_as_a_flag():
@@ -94,10 +94,9 @@ def test_a_wrong_flag_is_named_as_a_flag():
     ],
 )
 def test_rivers_target_is_the_label_that_its_task_suggests(load, name, given, role):
-    with open_source(load(f"[data]\nriver = '{name}'\n{given}")) as (_, options):
-        assert options.model_dump(include={"anomaly_label", "cluster_label"}, exclude_none=True) == {
-            role: "target"
-        }
+    options = config_source(load(f"[data]\nriver = '{name}'\n{given}")).options
+    labels = options.model_dump(include={"anomaly_label", "cluster_label"}, exclude_none=True)
+    assert labels == {role: "target"}
 
 
 def test_the_sample_files_are_what_their_script_makes(tmp_path, monkeypatch):

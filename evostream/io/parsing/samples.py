@@ -220,7 +220,9 @@ class SampleReader:
         cell = cells.cell(text, column)
         if pattern := self._options.time_format:
             return f"{cell} does not fit {pattern!r}. Fix it, or check --time-format."
-        return f"{cell} is not a time in a known form. Give it, such as --time-format '%d/%m/%Y %H:%M'."
+        is_ambiguous = re.match(r"\d\d?[-/.]\d\d?[-/.]\d", text)
+        cause = "could have its day or its month first" if is_ambiguous else "is not a time in a known form"
+        return f"{cell} {cause}. Give its form, such as --time-format '%d/%m/%Y %H:%M'."
 
     def _refuse_pooling(self, cells: Cells, keys: np.ndarray | None) -> None:
         """Stop at the first row of an export from InfluxDB that would put a second series into one model."""
