@@ -23,8 +23,8 @@ LAYERS = [
     {"models"},
     {"generators"},
     {"io"},
-    {"plot"},
-    {"report", "dask", "sklearn"},
+    {"report"},
+    {"plot", "dask", "sklearn"},
     {"runner"},
     {"cli"},
     {"__main__"},
@@ -91,12 +91,11 @@ def test_every_package_has_its_layer():
 
 
 def test_a_package_imports_only_those_above_it():
-    pairs = {(module, other) for module, imported in GRAPH.items() for other in imported}
-    packages = {pair: [name.partition(".")[0] for name in pair] for pair in pairs}
-    assert [
-        pair for pair, (own, other) in packages.items() if own != other and RANKS[other] >= RANKS[own] > 0
-    ] == []
-    assert [pair for pair, (own, other) in packages.items() if RANKS[other] > RANKS[own] == 0] == []
+    def is_allowed(own, other):
+        return own == other or RANKS[other] < RANKS[own] or RANKS[other] == 0
+
+    pairs = [(module, other) for module, imported in GRAPH.items() for other in imported]
+    assert [pair for pair in pairs if not is_allowed(*(name.partition(".")[0] for name in pair))] == []
 
 
 def test_the_store_knows_no_model():
