@@ -13,6 +13,7 @@ nav:
       - Watch a fleet: tutorial-fleet.md
       - Deploy, from Prometheus to the pager: deployment.md
       - Find topics in embeddings: tutorial-topics.md
+      - Run a stream from Python: run.md
       - Read a report, draw pictures: plots.md
       - Merge the models of several sites: sites.md
       - Spread the work with Dask: dask.md
@@ -22,6 +23,7 @@ nav:
       - The monitor: monitor.md
       - Fleets: fleets.md
       - Commands: command-line.md
+      - Saving and restarting: restarts.md
       - Input and output: files.md
       - Configs: configs.md
       - Model files: model-files.md

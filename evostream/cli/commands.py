@@ -10,6 +10,7 @@ from typer import Argument, Exit, Option, Typer
 
 import evostream
 from evostream.cli.manual import ManualCommand
+from evostream.cli.startup import import_arrow_alone
 
 # Enough to show what has changed lately, and to leave the clusters on the screen.
 SHOWN_EVENTS = 10
@@ -156,6 +157,8 @@ def run(
 
     A row is answered first and learned after. For example: evostream run readings.csv -o scored.csv
     """
+    if workers is None and scheduler is None:  # Dask needs pandas
+        import_arrow_alone()
     from evostream.cli.run import run
 
     run(locals())
@@ -230,6 +233,8 @@ def watch(
 
     For example: evostream watch readings.csv --time time
     """
+    if workers is None and scheduler is None:  # Dask needs pandas
+        import_arrow_alone()
     from evostream.cli.run import watch
 
     watch(locals())

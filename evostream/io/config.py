@@ -23,8 +23,8 @@ from pydantic import (
 from evostream.generators import GENERATORS, Generator
 from evostream.io.errors import UsageError, suggestion
 from evostream.io.fields import split_names
+from evostream.io.formats.files import FORMAT_OF_SUFFIX, format_suffix
 from evostream.io.options import Section, TableOptions
-from evostream.io.reading import FORMAT_OF_SUFFIX, format_suffix
 
 Model = TypeVar("Model", bound=BaseModel)
 

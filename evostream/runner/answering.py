@@ -11,6 +11,7 @@ import numpy as np
 import evostream
 from evostream.io.base import Messages, Samples
 from evostream.io.errors import UsageError, suggestion
+from evostream.io.parsing.columns import tidy_name
 from evostream.io.sink import Answers, IncidentEvent
 from evostream.models.protocol import BLANK, Batch
 from evostream.runner.maintenance import Maintenance
@@ -112,7 +113,7 @@ class Answerer:
             self._process(self._batcher.batch(samples, samples.usable), True, ())
 
     def _check_names(self, samples: Samples) -> None:
-        """A misspelled metric would leave the real one paging. It may also be one that is yet to come."""
+        """Metrics are named as columns are, in any letter case. An unknown one may yet come, or be a slip."""
         named, self._named = self._named, {}
         for setting, values in named.items():
             known = [
@@ -121,8 +122,14 @@ class Answerer:
                 *samples.pending,
                 *(self.model.categorical or ()),
             ]
-            for name in (name for name in values if name not in known):
-                hint = suggestion(str(name), map(str, known))
+            spellings = {tidy_name(str(name)).casefold(): name for name in known}
+            spelled = {
+                name if name in known else spellings.get(tidy_name(str(name)).casefold(), name): value
+                for name, value in values.items()
+            }
+            setattr(self.model, setting, spelled)
+            for name in (name for name in spelled if name not in known):
+                hint = suggestion(str(name), dict.fromkeys(map(str, known)))
                 self._warn(f"{setting} is set for {name!r}, which is no metric of these rows. {hint}")
 
     def _muted(self, batch: Batch) -> Batch:

@@ -237,3 +237,20 @@ def test_help_and_mistakes_do_not_wait_for_slow_imports(start, arguments, slow):
     imported = {line.rpartition("|")[2].strip() for line in err.splitlines()}
     assert "typer" in imported
     assert not imported & slow
+
+
+def test_a_plain_watch_imports_only_what_it_needs(start):
+    line = "watch", write_table("in.csv", points(30))
+    err = start(*line, PYTHONPROFILEIMPORTTIME="1").communicate()[1]
+    imported = {line.rpartition("|")[2].strip() for line in err.splitlines()}
+    assert facts(err)["samples"] == "30"
+    unneeded = {
+        "pandas.core",
+        "prometheus_client",
+        "urllib3",
+        "jinja2",
+        "dask",
+        "scipy.stats",
+        "rich.progress",
+    }
+    assert not imported & unneeded

@@ -104,3 +104,35 @@ def test_the_sample_files_are_what_their_script_makes(tmp_path, monkeypatch):
     runpy.run_path(str(ROOT / "datasets" / "make.py"), run_name="__main__")
     for name in ("servers.csv", "shop.csv", "blobs.jsonl"):
         assert (tmp_path / name).read_text() == (ROOT / "datasets" / name).read_text()
+
+
+@pytest.mark.parametrize(
+    ("texts", "queries"),
+    [
+        (['up=up{job="a,b"} == 1', " p99 ms = a != b"], {"up": 'up{job="a,b"} == 1', "p99 ms": "a != b"}),
+        (['up{job="web"}'], None),
+        (["up == 1"], None),
+        (["a=b", "a=c"], None),
+    ],
+)
+def test_a_query_is_split_at_the_end_of_its_name(texts, queries):
+    if queries is None:
+        with pytest.raises(UsageError, match="--query: "):
+            Config().with_flags({"query": texts})
+    else:
+        assert Config().with_flags({"query": texts}).prometheus.query == queries
+
+
+def test_each_server_has_its_own_secrets_by_a_path_relative_to_the_config(load, tmp_path):
+    config = load('[prometheus]\ntoken_file = "token"\nsince = 2025-03-01\n[webhook]\nurl = "http://a"')
+    config = config.with_flags({"webhook": "http://b", "alertmanager_token_file": "other"})
+    assert (config.prometheus.token_file, config.alertmanager.token_file) == (
+        tmp_path / "token",
+        Path("other"),
+    )
+    assert config.webhook.given == {"url": "http://b"}
+
+
+@pytest.mark.parametrize(("text", "value"), [("auto", "auto"), ("none", None)])
+def test_skew(load, text, value):
+    assert load(f'[clusterer]\nskew = "{text}"').clusterer.given == {"skew": value}
