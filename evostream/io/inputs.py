@@ -9,17 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from evostream.io.base import Samples
 from evostream.io.errors import InputError, UsageError
 from evostream.io.formats.files import open_table, read_table
 from evostream.io.formats.memory import is_table, read_memory
-from evostream.io.formats.reversal import is_newest_first, reversed_rows
+from evostream.io.formats.reversal import JUDGED_STEPS, TimeOrder, reversed_rows
 from evostream.io.options import TableOptions
 from evostream.io.parsing.samples import SampleReader
 from evostream.io.rows import Table
-
-# A file's order is judged by its first batches, up to one of this many rows.
-ORDER_ROWS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,14 +36,14 @@ class Input:
             yield table
 
     def _is_newest_first(self, options: TableOptions) -> bool:
-        batches: list[Samples] = []
+        order = TimeOrder()
         # Reading it in earnest reports what is wrong with it.
         with suppress(InputError, UsageError), self.open(options) as table:
             for samples in SampleReader(table, options):
-                batches.append(samples)
-                if samples.usable.sum() >= ORDER_ROWS or len(batches) >= ORDER_ROWS:
+                order.add(samples)
+                if order.steps == JUDGED_STEPS:
                     break
-        return is_newest_first(batches, fewest_steps=1)
+        return order.is_newest_first
 
 
 def file_input(path: Path) -> Input:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 import time
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -13,7 +12,7 @@ from evostream.io.base import Messages, Position, Samples, Source
 from evostream.io.bookmarks import FirstRows, PipeRows, checksums
 from evostream.io.errors import InputError, UsageError
 from evostream.io.formats.files import verify
-from evostream.io.formats.reversal import is_newest_first
+from evostream.io.formats.reversal import TimeOrder
 from evostream.io.inputs import Input
 from evostream.io.options import TableOptions
 from evostream.io.parsing.advice import Advice
@@ -24,8 +23,8 @@ from evostream.io.rows import Rows, Table, no_rows
 MOST_ABSENT_FILES = 1000
 # A file that is not the last, and has been left alone for this long, is whole even without a last line end.
 SETTLED_SECONDS = 3600
-# A pipe is taken to run backwards after this many steps back, and is watched for that for so many batches.
-FALLING_STEPS, WATCHED_BATCHES = 10, 30
+# A pipe is taken to run backwards after this many steps back.
+FALLING_STEPS = 10
 
 
 class TableSource(Source):
@@ -181,20 +180,21 @@ class TableSource(Source):
                 is_empty = False
                 yield samples
         self.is_behind = False
+        if is_empty and one.is_pipe and self._resumes_pipe:
+            self._messages.tell("The model has had every row already.")
         if is_empty and table.schema is not None:
             yield reader.no_samples()
 
     def _in_order(self, reader: SampleReader) -> Iterator[Samples]:
-        batches, opening = iter(reader), []
-        for samples in itertools.islice(batches, WATCHED_BATCHES):
-            opening.append(samples[:1000])
-            if is_newest_first(opening, FALLING_STEPS):
+        order = TimeOrder()
+        for samples in reader:
+            order.add(samples)
+            if order.is_newest_first and order.falls >= FALLING_STEPS:
                 raise InputError(
                     f"{reader.table.name} has its newest row first, and a pipe cannot be read from its end. "
                     "Sort the rows by time, or save them to a file and give its name."
                 )
             yield samples
-        yield from batches
 
     def _screened(self, samples: Samples) -> Iterator[Samples]:
         if samples.faults and self._strict:

@@ -254,9 +254,17 @@ def test_member_names_that_are_ids_are_refused_early():
     assert (late.error, late.rows[-2:]) == (None, [{"a": 1}, {"a": 1, "b": 3}])
 
 
-def test_counts_of_words_are_no_ids():
+@pytest.mark.parametrize(("repeats", "width"), [(3, 1), (1, 100)])
+def test_so_are_ids_that_last_a_few_rows_or_come_many_at_once(repeats, width):
+    rows = ({f"order_{row // repeats}_{at}": 2 for at in range(width)} for row in range(5000 // width))
+    reading = read("".join(json.dumps(row) + "\n" for row in rows))
+    assert "as ids do" in reading.error and len(reading.rows) * width <= 10 * ID_ROWS + width
+
+
+@pytest.mark.parametrize(("length", "count"), [(3, ID_ROWS + 80), (200, 40)])
+def test_counts_of_words_are_no_ids(length, count):
     rng, weights = random.Random(0), list(itertools.accumulate(1 / rank for rank in range(1, 5001)))
-    texts = [rng.choices(range(5000), cum_weights=weights, k=3) for _ in range(ID_ROWS + 80)]
+    texts = [rng.choices(range(5000), cum_weights=weights, k=length) for _ in range(count)]
     reading = read("".join(json.dumps({f"w{word}": 1 for word in text}) + "\n" for text in texts))
     assert reading.error is None
 

@@ -14,9 +14,10 @@ from evostream.io.rows import BATCH_CELLS, Rows, Table, text_rows
 
 # Each row has a cell for every key seen so far.
 MAX_KEYS = 100_000
-# Keys are ids once this many rows have brought new ones, and this share of those has never come again.
-# Of a language's words, as in counts of words, a smaller share comes only once.
-ID_ROWS, ID_SHARE = 200, 0.9
+# Keys are judged once this many rows have brought new ones, or a tenth as many rows ten times as many keys.
+ID_ROWS = 200
+# They are ids if this share came in one short stretch and never again. Fewer of a language's words do.
+ID_SHARE = 0.9
 # The key under which a line that is no JSON object is kept.
 UNREADABLE = "unreadable"
 
@@ -74,7 +75,7 @@ def _batches(table: Table, records: Iterable[Record | None], options: TableOptio
         if record is not None:
             if new := keys.new_in(record):
                 yield from flush()
-                keys.add(new, table.place(record.line))
+                keys.add(new, record.line, table.place(record.line))
             batch.append(record)
         if record is None or record.is_last_waiting or len(batch) * len(keys.names) >= BATCH_CELLS:
             yield from flush()
@@ -87,21 +88,22 @@ class _Keys:
     def __init__(self, options: TableOptions) -> None:
         self.names: dict[str, None] = {}  # as an ordered set
         self._options = options
-        self._seen_once: set[str] = set()
+        self._short_lived: dict[str, int] = {}  # the line on which each first came
         self._late_keys = self._late_rows = 0
         self._wanted: set[str] | None = None  # the only ones to add, once the others have proved to be ids
 
     def new_in(self, record: Record) -> list[str]:
-        if self._seen_once:
-            self._seen_once.difference_update(record.cells)
+        for key in self._short_lived.keys() & record.cells.keys() if self._short_lived else ():
+            if record.line - self._short_lived[key] > record.line // 20:
+                del self._short_lived[key]
         if record.cells.keys() <= self.names.keys():
             return []
         new = (key for key in record.cells if key not in self.names)
         return [key for key in new if self._wanted is None or key.strip().casefold() in self._wanted]
 
-    def add(self, new: list[str], place: str) -> None:
+    def add(self, new: list[str], line: int, place: str) -> None:
         if self.names:
-            self._seen_once.update(new)
+            self._short_lived |= dict.fromkeys(new, line)
             self._late_keys, self._late_rows = self._late_keys + len(new), self._late_rows + 1
         self.names |= dict.fromkeys(new)
         if len(self.names) > MAX_KEYS:
@@ -109,7 +111,8 @@ class _Keys:
                 f"{place}: more than the limit of {MAX_KEYS:,} different keys. "
                 "Drop the keys that are not features first."
             )
-        if self._late_rows >= ID_ROWS and len(self._seen_once) >= ID_SHARE * self._late_keys:
+        is_judged = max(self._late_rows, min(10 * self._late_rows, self._late_keys // 10)) >= ID_ROWS
+        if is_judged and len(self._short_lived) >= ID_SHARE * self._late_keys:
             if self._options.features is None:
                 raise InputError(
                     f"{place}: row after row has member names that never come again, as ids do "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pickle
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -12,21 +12,32 @@ import pyarrow as pa
 from evostream.io.base import Samples
 from evostream.io.rows import Rows
 
-# Late rows and a clock that is set back make some steps fall, but not nearly all.
-FALLING_SHARE = 0.9
+# Late rows and a clock that is set back make some steps fall, but not this share of so many.
+FALLING_SHARE, JUDGED_STEPS = 0.9, 1000
 
 
-def is_newest_first(batches: Sequence[Samples], fewest_steps: int) -> bool:
-    """Whether nearly every step in time from a row to the next of its key goes back."""
-    stamps, series = np.empty(0), np.empty(0, int)
-    for samples in batches:
-        if samples.stamps is not None:
-            keys = np.zeros(len(samples)) if samples.keys is None else samples.keys
-            stamps = np.append(stamps, samples.stamps[samples.usable].astype(float))
-            series = np.append(series, np.fromiter(map(hash, keys[samples.usable].tolist()), int))
-    order = np.argsort(series, kind="stable")
-    steps = np.diff(stamps[order])[np.diff(series[order]) == 0]
-    return bool((steps < 0).sum() >= max(fewest_steps, FALLING_SHARE * np.count_nonzero(steps)))
+class TimeOrder:
+    """Counts the steps in time from each row to the next of its key."""
+
+    def __init__(self) -> None:
+        self.steps = self.falls = 0
+        self._last: dict[Hashable, float] = {}
+
+    def add(self, samples: Samples) -> None:
+        """Rows after the first `JUDGED_STEPS` steps are not looked at."""
+        if samples.stamps is None or self.steps >= JUDGED_STEPS:
+            return
+        stamps = samples.stamps[samples.usable].astype(float).tolist()
+        keys = [None] * len(stamps) if samples.keys is None else samples.keys[samples.usable]
+        for key, stamp in zip(keys, stamps, strict=True):
+            last, self._last[key] = self._last.get(key, stamp), stamp
+            self.steps, self.falls = self.steps + (stamp != last), self.falls + (stamp < last)
+            if self.steps == JUDGED_STEPS:
+                return
+
+    @property
+    def is_newest_first(self) -> bool:
+        return self.falls >= max(1, FALLING_SHARE * self.steps)
 
 
 def reversed_rows(batches: Iterator[Rows]) -> Iterator[Rows]:
