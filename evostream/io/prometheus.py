@@ -24,8 +24,8 @@ from evostream.limits import MAX_MAGNITUDE
 REPLY_SECONDS = 130
 # Prometheus refuses a range of more than 11,000 steps.
 MOST_STEPS = 10_000
-# The points to ask for at once. Decoding this many takes about 100 MB.
-RANGE_POINTS = 500_000
+# The points to ask for at once. This many take about 200 MB on their way to the model.
+RANGE_POINTS = 1_000_000
 # An answer that is empty, partial or refused is asked for again for this many delays, or steps if longer.
 PATIENCE = 5
 # The pause after a failed poll doubles from the first of these to the second.

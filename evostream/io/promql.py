@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import json
 import re
 from collections.abc import Mapping
@@ -10,6 +9,8 @@ from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from evostream.io.errors import listed
 from evostream.io.http import Server, ServerError
@@ -18,6 +19,8 @@ from evostream.io.http import Server, ServerError
 NO_LABELS = "all"
 
 _PLAIN = r'[^\s,="\\]+'
+# No string can hold this, since its quotes would be escaped.
+_POINTS = re.compile(rb'"values"\s*:\s*\[\s*(\[[^{}:]*\])\s*\]')
 _LABEL = re.compile(rf'({_PLAIN}|"(?:[^"\\]|\\.)*")=({_PLAIN}|"(?:[^"\\]|\\.)*")')
 
 
@@ -87,12 +90,21 @@ def query_range(server: Server, query: str, stamps: range, max_series: int) -> S
 
 
 def decode(reply: bytes) -> tuple[dict[str, Any], np.ndarray]:
-    """The JSON, and all its points as rows of a time and a value."""
-    answer = json.loads(reply)
+    """The JSON with the number of points for each list of them, and all those as rows of a time and a value.
+
+    Making Python objects of the points would take most of the time of a backfill.
+    """
+    lists: list[bytes] = []
+
+    def count(match: re.Match[bytes]) -> bytes:
+        lists.append(match[1])
+        return b'"values":%d' % match[1].count(b"[")
+
+    answer = json.loads(_POINTS.sub(count, reply))
     if answer["status"] != "success":
         raise QueryError(f"The server answered {answer.get('error')!r:.300}.")
-    points = itertools.chain.from_iterable(one.get("values", ()) for one in answer["data"]["result"])
-    return answer, np.fromiter(map(float, itertools.chain.from_iterable(points)), float).reshape(-1, 2)
+    texts = pa.array([points.translate(None, b'[]" \t\r\n') for points in lists], pa.large_string())
+    return answer, pc.split_pattern(texts, ",").flatten().cast(pa.float64()).to_numpy().reshape(-1, 2)
 
 
 def _series(decoded: tuple[dict[str, Any], np.ndarray], max_series: int) -> Series:
@@ -109,7 +121,7 @@ def _series(decoded: tuple[dict[str, Any], np.ndarray], max_series: int) -> Seri
     if len(set(keys)) < len(keys):
         names = dict.fromkeys(one["metric"].get("__name__") for one in result)
         raise QueryError(f"It gives {listed(names)} under the same labels. Give each a query of its own.")
-    places = np.repeat(np.arange(len(keys)), [len(one.get("values", ())) for one in result])
+    places = np.repeat(np.arange(len(keys)), [one.get("values") or 0 for one in result])
     warnings = list(map(str, answer.get("warnings") or ()))
     # Any warning that is not about the expression comes from a store that failed to answer.
     is_partial = bool(answer.get("isPartial")) or not all(text.startswith("PromQL ") for text in warnings)

@@ -12,7 +12,7 @@ from evostream.io import prometheus
 from evostream.io.base import Messages
 from evostream.io.errors import InputError, UsageError
 from evostream.io.prometheus import PrometheusSource
-from evostream.io.promql import key_of, labels_of
+from evostream.io.promql import decode, key_of, labels_of
 from tests.io.stand_in import dead_server, serving
 
 NOW = 1_740_960_000
@@ -199,3 +199,21 @@ def test_times_that_are_wrong_are_refused(world, settings):
 @given(st.dictionaries(st.text(min_size=1), st.text()))
 def test_a_key_gives_its_labels_back(labels):
     assert labels_of(key_of(labels)) == labels
+
+
+POINTS = st.lists(
+    st.tuples(st.floats(0, 4e9), st.floats().map(repr) | st.sampled_from(["NaN", "+Inf", "-Inf"]))
+)
+LABELS = st.dictionaries(*[st.sampled_from(["values", '"values":[[1,"2"]]', "]]", "a"])] * 2)
+
+
+@given(st.lists(st.tuples(LABELS, POINTS), max_size=3), st.sampled_from([None, 1]))
+def test_decoding_agrees_with_a_plain_reading_of_the_json(series, indent):
+    result = [{"values": points, "metric": labels} for labels, points in series]
+    answer, found = decode(
+        json.dumps({"status": "success", "data": {"result": result}}, indent=indent).encode()
+    )
+    counted = [(one["metric"], one["values"] or 0) for one in answer["data"]["result"]]
+    assert counted == [(labels, len(points)) for labels, points in series]
+    wanted = [[stamp, float(value)] for _, points in series for stamp, value in points]
+    np.testing.assert_array_equal(found, np.reshape(wanted, (-1, 2)))
