@@ -39,7 +39,8 @@ def texts_of(column: pa.Array) -> pa.Array:
 def as_text(value: object) -> str | None:
     if isinstance(value, bool | list | dict):
         return as_json(value)
-    return None if value is None else str(value)
+    text = str(value)
+    return None if text in ("None", "nan", "NaT", "<NA>") and not isinstance(value, str) else text
 
 
 def as_json(value: object) -> str:

@@ -10,6 +10,7 @@ from typing import IO, Any
 
 from evostream.io.base import Messages, Source
 from evostream.io.errors import UsageError
+from evostream.io.formats.memory import is_table
 from evostream.io.inputs import file_input, memory_input, stream_input
 from evostream.io.options import TableOptions
 from evostream.io.output.row_sink import RowSink
@@ -33,7 +34,7 @@ def make_source(
         inputs = [stream_input(_bytes_of(sys.stdin, "input"), "standard input")]
     elif paths:
         inputs = list(map(file_input, find_files(paths)))
-    elif isinstance(source, io.IOBase):
+    elif isinstance(source, io.IOBase) or (not is_table(source) and hasattr(source, "readinto")):
         inputs = [stream_input(_bytes_of(source, "input"), str(getattr(source, "name", "the stream")))]
     else:
         inputs = [memory_input(source)]

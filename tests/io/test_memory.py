@@ -56,6 +56,17 @@ def test_a_bad_cell_in_a_frame_spoils_only_itself():
     assert (reading.rows, len(reading.faults)) == ([{"a": 1}, {"b": 2}, {"a": 3, "b": 3}], 2)
 
 
+@pytest.mark.parametrize("form", [pd.DataFrame, list])
+def test_one_missing_value_does_not_change_how_codes_and_stamps_are_read(form):
+    rows = [{"t": 20250101000000, "k": 10**12, "a": 1}, {"t": np.nan, "k": 7, "a": 1}]
+    reading = drain(form([*rows, rows[0] | {"k": np.nan}]), time="t", by=["k"])
+    assert (reading.stamps, reading.keys, len(reading.faults)) == (COLUMNS["t"][:1], [str(10**12)], 2)
+
+
+def test_stamps_that_are_durations_are_in_seconds():
+    assert drain(pd.DataFrame({"t": pd.to_timedelta([90], "s"), "a": [1]}), time="t").stamps == [90]
+
+
 def test_a_dict_is_answered_before_the_next_is_asked_for(tmp_path):
     def rows():
         for count in range(1, 4):
@@ -72,7 +83,7 @@ def test_a_table_that_has_grown_is_known_again():
     assert drain(pd.DataFrame({"a": [7.0]}), saved=saved).rows == [{"a": 7}]
 
 
-@pytest.mark.parametrize("source", [[1, 2], [{"a": 1}, 2], np.ones(3), 5])
+@pytest.mark.parametrize("source", [[1, 2], [{"a": 1}, 2], np.ones(3), 5, {"a": 1}])
 def test_what_holds_no_rows_is_refused(source):
     with pytest.raises(TypeError, match="Give"):
         drain(source)

@@ -56,12 +56,17 @@ def _as_arrow(data: Any) -> pa.Table:
     if nw.dependencies.is_pandas_dataframe(data):
         # Such an index is data, as the stamps of a series often are.
         is_data = any(name is not None and name not in data.columns for name in data.index.names)
+        is_data |= data.index.dtype.kind == "M" and data.index.name is None
         columns = list((data.reset_index() if is_data else data).items())
     elif nw.dependencies.is_into_dataframe(data):
         return nw.from_native(data, eager_only=True).to_arrow()
-    elif isinstance(data, Mapping):
+    elif isinstance(data, Mapping) and all(np.ndim(values) for values in data.values()):
         columns = list(data.items())
-    elif is_table(data) and (array := np.asanyarray(getattr(data, "values", data))).ndim == 2:
+    elif (
+        is_table(data)
+        and not isinstance(data, Mapping)
+        and (array := np.asanyarray(getattr(data, "values", data))).ndim == 2
+    ):
         columns = list(zip(getattr(data, "names", range(array.shape[1])), array.T, strict=True))
     else:
         raise TypeError(

@@ -29,7 +29,7 @@ class Cells:
 
     def texts(self, columns: Sequence[int]) -> pa.Array:
         """Column after column, so that a wide table takes no more calls than a narrow one."""
-        return pa.concat_arrays([pa.nulls(0, pa.string()), *(texts_of(self.columns[at]) for at in columns)])
+        return pa.concat_arrays([pa.nulls(0, pa.string()), *(_as_typed(self.columns[at]) for at in columns)])
 
     def values(self, columns: Sequence[int]) -> pa.Array:
         """The same, trimmed, and with null where a value is missing or its row is spoiled."""
@@ -62,3 +62,13 @@ class Cells:
 
     def _placed(self, row: int, problem: str) -> str:
         return f"{self.rows.table.place(self.rows.lines[row])}: {problem}"
+
+
+def _as_typed(column: pa.Array) -> pa.Array:
+    """As text. One missing value makes pandas store a column of codes as floats, which they are not."""
+    if not isinstance(column, pa.DoubleArray):
+        return texts_of(column)
+    values = column.to_numpy(zero_copy_only=False)
+    is_whole = (np.abs(values) < 2**53) & (values == np.floor(values))
+    wholes = pa.array(np.where(is_whole, values, 0).astype(np.int64), mask=~is_whole)
+    return pc.coalesce(texts_of(wholes), texts_of(pa.array(values, from_pandas=True)))

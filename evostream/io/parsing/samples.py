@@ -200,10 +200,12 @@ class SampleReader:
 
     def _stamps(self, cells: Cells, numbers: np.ndarray | None) -> np.ndarray:
         pattern, column = self._options.time_format, self.columns.roles.get("time")
+        kind = pa.null() if column is None else cells.columns[column].type
         if numbers is not None:
             stamps = from_serial(numbers) if pattern == SERIAL_DATES else numbers
+            if pa.types.is_duration(kind):
+                stamps = numbers / (np.timedelta64(1, "s") / np.timedelta64(1, kind.unit))
         elif self._has_dates and column is not None:
-            kind = cells.columns[column].type
             is_typed = pa.types.is_timestamp(kind) or pa.types.is_date(kind)
             stamps = read_dates(cells.columns[column] if is_typed else cells.values([column]), pattern)
             if np.isnat(stamps).any():

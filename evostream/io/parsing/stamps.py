@@ -33,7 +33,7 @@ _DATES = [
     for day in _DAYS
 ]
 # As Unix times or counts, numbers of these lengths that spell a date would be far from any real clock.
-_DIGITS_OF_A_DATE = re.compile(r"(19[7-9]|20\d)\d{5}(\d{4}|\d{6})?", re.ASCII)
+_DIGITS_OF_A_DATE = re.compile(r"(19[7-9]|20\d)\d{5}(\d{4}|\d{6}|\d{9})?", re.ASCII)
 
 
 def read_date(text: str, pattern: str | None = None) -> datetime | None:
@@ -51,8 +51,10 @@ def read_date(text: str, pattern: str | None = None) -> datetime | None:
             return datetime.strptime(
                 re.sub(r"\b[A-Z]{3,5}$", "UTC", text) if "%Z" in pattern else text, pattern
             )
-        if text.isdigit() and not _DIGITS_OF_A_DATE.fullmatch(text):
-            return None
+        if text.isdigit():
+            if not _DIGITS_OF_A_DATE.fullmatch(text):
+                return None
+            text = f"{text[:14]}.{text[14:]}".rstrip(".")  # milliseconds may follow the seconds
         spelled = next(filter(None, (form.fullmatch(text.lower()) for form in _DATES)), None)
         return datetime.fromisoformat(_as_iso(spelled) if spelled else text)
     return None
