@@ -16,6 +16,8 @@ from evostream.models.tables import unmasked
 UNSTAMPED, NUMBERS, DATES = "no stamps", "numbers", "datetimes"
 # Weights are squared, and multiplied by squares of values.
 LIGHTEST, HEAVIEST = 1e-30, 1e30
+# The years 1973 to 2286, in Unix seconds. As seconds, a thousand times these would be past the year 5000.
+UNIX_FROM, UNIX_UNTIL = 1e8, 1e10
 _EPOCH = np.datetime64(0, "us")
 
 
@@ -71,6 +73,19 @@ def read_stamps(t: Any, n: int) -> tuple[str, np.ndarray]:
     return kind, times
 
 
+def in_seconds(stamps: np.ndarray) -> np.ndarray:
+    """Numeric stamps are seconds, unless they can only be Unix milli-, micro- or nanoseconds.
+
+    Each is read by itself, so that one wild stamp cannot mislead about the rest.
+    """
+    if not len(stamps) or stamps.max() < 1e3 * UNIX_FROM:
+        return stamps
+    seconds = stamps.copy()
+    for per_second in (1e3, 1e6, 1e9):
+        seconds[(stamps >= UNIX_FROM * per_second) & (stamps < UNIX_UNTIL * per_second)] /= per_second
+    return seconds
+
+
 def require_same_clock(earlier: str | None, kind: str, half_life: object, time_key: object) -> None:
     if kind == UNSTAMPED and time_key is not None:
         raise ValueError(f"This sample has no time stamp under time_key={time_key!r}. Give every sample one.")
@@ -110,6 +125,14 @@ def read_weights(w: Any, n: int) -> np.ndarray:
             f"but row {row} has {weights[row]}."
         )
     return weights
+
+
+def read_flags(name: str, flags: Any, n: int) -> np.ndarray:
+    if flags is None or flags is False:
+        return np.zeros(n, bool)
+    if (found := _one_for_each_row(name, flags, n)).dtype != bool:
+        raise TypeError(f"{name} must be True or False, or one of those for each row.")
+    return found
 
 
 def _one_for_each_row(name: str, values: Any, n: int) -> np.ndarray:

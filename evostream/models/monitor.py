@@ -6,28 +6,26 @@ import copy
 import math
 import os
 import threading
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Self
 
 import numpy as np
 from river import base
 
-from evostream.engine import step as clustering
-from evostream.models import arguments, clock, model_file, monitor_file
+from evostream import store
+from evostream.models import clock, monitor_file, monitor_settings
 from evostream.models.categories import column_names
 from evostream.models.clock import UNSTAMPED
 from evostream.models.clusterer import EvolvingGaussianClusterer
 from evostream.models.features import Coder, Sample, numbers_in
-from evostream.models.model_file import Contents
-from evostream.models.monitor_answers import Band, Incident, Verdict, Verdicts, reasons_from
-from evostream.models.monitor_stream import Clock, Stream
-from evostream.models.tables import Batch, Columns, read_batch
-from evostream.monitor.making import with_sensitivity
-from evostream.monitor.seasons import DAY
+from evostream.models.monitor_answers import Band, Change, Incident, Verdict, Verdicts
+from evostream.models.monitor_settings import Duration, Settings
+from evostream.models.monitor_stream import Answers, Clock, Stream
+from evostream.models.protocol import BLANK, Batch, KeyedChange, Result
+from evostream.models.tables import Columns, Table, read_batch, require_known, with_typed_categories
 from evostream.monitor.step import FOLLOW, JUDGE, LEARN
 
-MOST_SEASONS = 4
 # Operating modes are few and lasting, so their clusterer is small and seldom regroups: its passes would
 # otherwise take most of a monitor's time. It forgets at a fixed rate, in rows, since readings that go round
 # a cycle would keep seeming to be clusters on the move.
@@ -37,19 +35,30 @@ MODES: dict[str, Any] = {"max_cells": 32, "covariance": "diagonal", "merge_every
 class Monitor(base.AnomalyDetector):
     """Watches ordered readings, and reports each fault as one incident.
 
-    A row is judged in its context: each feature's recent level and roughness, what is usual at this time
-    of the day and week, and the feature that it moves with. It is abnormal if that context is remote and
-    new among Gaussian cells of the earlier ones, or if one feature has long been missing, stuck or off.
-    A fault is not learned while its incident is open. One that lasts a day (but from 48 to 300 rows)
-    becomes the new normal.
+    Each metric has a forecast, which knows its daily, weekly and other cycles, and a band around it, which
+    is learned from how far the metric usually strays. An incident opens when a metric leaves its band, or
+    stops changing or arriving. Metrics that fail together share an incident, and several can be open at
+    once. A fault is not learned, unless it keeps a schedule, comes very often, or lasts for `accept_after`.
+
+    `sensitivity`, `direction`, `min_change`, `min_duration` and `accept_after` may be assigned at any time.
 
     Parameters
     ----------
     sensitivity
         Higher finds more faults and pages more often. 0.5 to 2 is the useful range.
+    direction
+        Which way a metric must leave its band to page: "up", "down" or "both". This and the next two take
+        one value for all metrics, or a dict with values for some.
+    min_change
+        How far from its usual value a metric must be to page, in its own units.
+    min_duration
+        How long a fault must last to page: a timedelta or a number of rows.
+    accept_after
+        How long a change must last to become the new normal: a timedelta or a number of rows. A metric
+        that is about zero, stuck or missing is never accepted.
     season
-        The cycles to look for: "auto" for the day and the week, None, or one or more timedeltas. Each
-        feature uses those that help to predict it. They need stamps; numeric stamps are seconds.
+        The cycles to look for: "auto" for the day, the week and any other clear period, None, or up to
+        four timedeltas. Each metric uses those that help to predict it.
     time_key
         The key or column that holds the time stamp, for pipelines, which do not pass `t` on.
     categorical
@@ -68,19 +77,29 @@ class Monitor(base.AnomalyDetector):
 
     """
 
+    answers = tuple(BLANK)
+
     def __init__(
         self,
         *,
         sensitivity: float = 1.0,
+        direction: str | Mapping[Any, str] = "both",
+        min_change: float | Mapping[Any, float] = 0,
+        min_duration: Duration | Mapping[Any, Duration] = 0,
+        accept_after: Duration = timedelta(days=1),
         season: str | timedelta | Sequence[timedelta] | None = "auto",
         time_key: Hashable | None = None,
         categorical: Sequence[Hashable] | None = None,
     ) -> None:
         if not isinstance(time_key, Hashable):
             raise TypeError(f"time_key must be one key of a sample, not {time_key!r}.")
-        self._lock, self._periods = threading.RLock(), _periods_of(season)
-        self._stream = Stream(column_names(categorical, time_key))
+        self._lock = threading.RLock()
+        self._stream = Stream(column_names(categorical, time_key), monitor_settings.periods_of(season))
         self.sensitivity = sensitivity
+        self.direction = direction
+        self.min_change = min_change
+        self.min_duration = min_duration
+        self.accept_after = accept_after
         self.season = season
         self.time_key = time_key
         self.categorical = categorical
@@ -89,17 +108,17 @@ class Monitor(base.AnomalyDetector):
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("season", "time_key", "categorical") and hasattr(self, "_clusterer"):
             raise AttributeError(f"{name} is fixed when the monitor is made. Use clone({{{name!r}: ...}}).")
-        if name == "sensitivity":
-            if not (arguments.is_number(value) and 0 < value < math.inf):
-                raise ValueError(f"sensitivity must be a number above 0, such as 0.5 or 2, not {value!r}.")
+        if name in Settings._fields:
             with self._lock:
-                if self._stream.watch is not None:
-                    self._stream.watch = with_sensitivity(self._stream.watch, float(value))
+                self._stream.apply(self._stream.settings.with_value(name, value))
         super().__setattr__(name, value)
 
     @property
     def _mutable_attributes(self) -> set[str]:
-        return {"sensitivity"}
+        return set(Settings._fields)
+
+    def _unit_test_skips(self) -> set[str]:
+        return {"check_init_default_params_are_not_mutable"}  # a timedelta is immutable, but not on its list
 
     def __getstate__(self) -> dict[str, Any]:
         with self._lock:
@@ -116,7 +135,8 @@ class Monitor(base.AnomalyDetector):
         x
             The readings. None, NaN and absent keys are missing.
         t
-            Its stamp: seconds or a datetime. With none, the monitor goes by rows.
+            Its stamp: a datetime, seconds, or Unix milli-, micro- or nanoseconds. With no stamps, each row
+            counts as five minutes.
         learn
             False holds what is normal fixed, while the recent context and the incidents go on.
 
@@ -127,22 +147,29 @@ class Monitor(base.AnomalyDetector):
         ...     verdict = monitor.process_one({"volts": 230 + second * 7 % 5}, t=second)
         >>> verdict = monitor.process_one({"volts": 180}, t=1000)
         >>> verdict.anomaly, verdict.incident, verdict.reasons, round(verdict.expected["volts"].usual)
-        (True, 0, {'volts': 1.0}, 232)
+        (True, 0, {'volts': 1.0}, 230)
 
         """
         with self._lock:
             values, answers = self._one(x, t, LEARN if learn else FOLLOW)
-            features, watch, anomaly = self._stream.features, self._stream.watch, answers.anomaly.item()
-            bands = zip(*(bound[0, features.order].tolist() for bound in answers.expected), strict=True)
-            reasons = reasons_from(watch.blame, features, self._stream.last_rare) if anomaly and watch else {}
+            names, order = self.features, self._stream.columns()
+            reasons = self._stream.reasons(answers.blame[0]) if answers.anomaly[0] else {}
             cluster = self._clusterer.predict_one(values)
             if learn:
                 self._clusterer.learn_one(values)
-        expected = dict(zip(features.names, map(Band._make, bands), strict=True))
-        score, incident = answers.score.item(), answers.incident.item()
-        return Verdict(score, anomaly, incident, cluster, expected, reasons, answers.changes)
+        *bounds, judged, _ = answers.bands[:, 0, order].tolist()
+        return Verdict(
+            score=answers.score.item(),
+            anomaly=answers.anomaly.item(),
+            incident=answers.incident.item(),
+            cluster=cluster,
+            expected=dict(zip(names, map(Band, *bounds), strict=True)),
+            reasons=reasons,
+            changes=answers.changes,
+            values=dict(zip(names, judged, strict=True)),
+        )
 
-    def process_many(self, X: Any, t: Any = None, learn: bool = True) -> Verdicts:
+    def process_many(self, X: Any, t: Any = None, learn: bool = True, muted: Any = False) -> Verdicts:
         """`process_one` for each row in turn. If any row is refused, none is processed.
 
         Parameters
@@ -153,6 +180,9 @@ class Monitor(base.AnomalyDetector):
             A stamp for each row.
         learn
             As for `process_one`.
+        muted
+            Whether the rows are in a maintenance window: one value, or one for each row. Such rows get
+            answers, but open no incident and are not learned.
 
         Examples
         --------
@@ -160,157 +190,199 @@ class Monitor(base.AnomalyDetector):
         >>> X = np.random.default_rng(0).normal(size=(2000, 3))
         >>> X[1500:1600, 2] = np.nan
         >>> verdicts = Monitor().process_many(X)
-        >>> [(change.row, change.event, change.incident.kind) for change in verdicts.changes]
-        [(1514, 'open', 'missing'), (1611, 'close', 'missing')]
+        >>> [(one.start, one.end, one.kind) for _, _, one in verdicts.changes]
+        [(1500, None, 'missing'), (1500, 1600, 'missing')]
         >>> verdicts.expected.high.shape
         (2000, 3)
 
         """
+        result = self.process(Batch(X, t, muted=muted), learn, (*self.answers, "expected"))
+        return Verdicts(
+            **result.columns,
+            expected=result.expected,
+            changes=[Change(*change[:3]) for change in result.changes],
+            values=result.values,
+            rates=result.rates,
+        )
+
+    def process(self, batch: Batch, learn: bool = True, want: Collection[str] | None = None) -> Result:
+        """For the package's own use: see `evostream.models.protocol`."""
+        want = self.answers if want is None else want
+        if batch.w is not None:
+            raise ValueError("A monitor takes no weights, as each row is one reading. Leave them out.")
         with self._lock:
-            stream = self._stream
-            batch = self._read(X)
-            stamps = batch.stamps if t is None else t
-            kind, times = clock.read_stamps(stamps, len(batch.values))
-            if len(times):
-                self._admit(batch.names, kind, stamps if t is not None else self._own_stamps(batch))
-            times = self.n_rows + np.arange(len(times), dtype=float) if kind == UNSTAMPED else times
-            rows = stream.features.rows(batch.names, batch.values, math.nan)
-            answers = stream.run(
-                rows, np.ascontiguousarray(times), LEARN if learn else FOLLOW, batch.categories
+            if not self.n_rows and (
+                typed := with_typed_categories(batch.table, self.categorical, [self.time_key])
+            ):
+                # A twin takes the batch, so that this monitor stays as it is if the batch is refused.
+                result = (twin := self.clone({"categorical": typed})).process(batch, learn, want)
+                vars(self).update(vars(twin), _lock=self._lock)
+                return result
+            stream, table = self._stream, self._read(batch.table)
+            if not learn and table is not batch.table:
+                require_known(table, stream.features.slots if self.n_rows else ())
+            kind, stamps = clock.read_stamps(table.stamps if batch.t is None else batch.t, len(table.values))
+            muted = clock.read_flags("muted", batch.muted, len(stamps))
+            if len(stamps):
+                self._admit(table.names, kind, self._own_stamps(table) if batch.t is None else batch.t)
+            rows = stream.features.rows(table.names, table.values, math.nan)
+            answers = stream.run(rows, stamps, LEARN if learn else FOLLOW, table.categories, muted)
+            modes = self._modes(table._replace(stamps=None), learn, "cluster" in want, muted)
+            columns = {
+                "cluster": modes,
+                "score": answers.score,
+                "anomaly": answers.anomaly,
+                "incident": answers.incident,
+            }
+            result = Result(
+                {name: values for name, values in columns.items() if name in want},
+                changes=[KeyedChange(*change) for change in answers.changes],
             )
-            jobs = clustering.PREDICT | clustering.LEARN * bool(learn)
-            clusters = self._clusterer._learner.run(batch._replace(stamps=None), jobs)[0].cluster
-            expected = Band(*(bound.take(stream.features.order, axis=1) for bound in answers.expected))
-        return answers._replace(cluster=clusters, expected=expected)
+            if "reasons" in want:
+                alarms = np.flatnonzero(answers.anomaly).tolist()
+                result = result._replace(reasons={row: stream.reasons(answers.blame[row]) for row in alarms})
+            if "expected" in want:
+                low, usual, high, values = answers.bands[:4].take(stream.columns(), axis=2)
+                rates = answers.rates.take(stream.columns(), axis=1)
+                result = result._replace(expected=Band(low, usual, high), values=values, rates=rates)
+        return result
+
+    def _modes(self, table: Table, learn: bool, is_wanted: bool, muted: np.ndarray) -> Any:
+        weights = 1.0 - muted if learn and muted.any() else None
+        if not (learn or is_wanted):
+            return None
+        return self._clusterer.process(Batch(table, w=weights), learn, ("cluster",) * is_wanted).columns.get(
+            "cluster"
+        )
 
     def learn_one(self, x: Sample, t: Any = None) -> None:
-        """`process_one`, without the answers.
-
-        Parameters
-        ----------
-        x
-            A sample: a dict of features.
-        t
-            Its stamp: seconds or a datetime.
-
-        Examples
-        --------
-        >>> monitor = Monitor()
-        >>> monitor.learn_one({"volts": 230}, t=0)
-        >>> monitor.n_rows
-        1
-
-        """
+        """`process_one`, without the answers."""
         with self._lock:
             self._clusterer.learn_one(self._one(x, t, LEARN)[0])
 
     def learn_many(self, X: Any, t: Any = None) -> None:
-        """`process_many`, without the answers.
-
-        Parameters
-        ----------
-        X
-            An array, a data frame or `Columns`.
-        t
-            A stamp for each row.
-
-        Examples
-        --------
-        >>> monitor = Monitor()
-        >>> monitor.learn_many([[230], [231]], t=[0, 60])
-        >>> monitor.n_rows
-        2
-
-        """
-        self.process_many(X, t)
+        """`process_many`, without the answers."""
+        self.process(Batch(X, t), want=())
 
     def score_one(self, x: Sample, t: Any = None) -> float:
         """The score that the row would get if it came next, in [0, 1). It changes nothing.
 
         With no stamp, it is taken to come one usual step after the last row.
-
-        Parameters
-        ----------
-        x
-            A sample: a dict of features.
-        t
-            Its stamp: seconds or a datetime.
-
-        Examples
-        --------
-        >>> monitor = Monitor()
-        >>> monitor.learn_many(np.random.default_rng(0).normal(230, 1, (500, 1)))
-        >>> monitor.score_one({0: 230}) < monitor.score_one({0: 180})
-        True
-
         """
         with self._lock:
             return float(self._one(x, t, JUDGE)[1].score.item())
 
-    def _one(self, x: Sample, t: Any, job: int) -> tuple[Sample, Verdicts]:
+    def feedback(self, incident_id: int, anomaly: bool) -> None:
+        """Say whether an incident was a real fault. A later verdict on it replaces the earlier.
+
+        After one that was expected, its like pages no more: the same metric off in the same way, by up to
+        twice as much and for up to twice as long. If it is still open, it closes at the next row. One that
+        was real, and its like, are never learned as normal.
+
+        Parameters
+        ----------
+        incident_id
+            The id of one of `incidents`.
+        anomaly
+            True if it was real, and False if it was expected.
+
+        Examples
+        --------
+        >>> X = np.random.default_rng(0).normal(50, 1, (3000, 1))
+        >>> X[1500:1510] += 20
+        >>> X[2500:2510] += 20
+        >>> monitor = Monitor()
+        >>> monitor.learn_many(X[:2000])
+        >>> monitor.feedback(monitor.incidents[-1].id, anomaly=False)
+        >>> monitor.process_many(X[2000:]).changes
+        []
+
+        """
+        if not isinstance(anomaly, bool | np.bool_) and anomaly not in (0, 1):
+            raise TypeError(
+                f"anomaly must be True for a real fault or False for an expected one, not {anomaly!r}."
+            )
+        with self._lock:
+            self._stream.feedback(incident_id, bool(anomaly))
+
+    def advance(self, t: Any, muted: bool = False) -> list[Change]:
+        """Say that the time is `t`, though no row has come, and return the incident that opens, if any.
+
+        Once `t` is past `overdue_at`, one "missing" incident opens, which the next row closes. If `muted`,
+        the host is in maintenance, and its silence counts only from `t`.
+        """
+        with self._lock:
+            return self._stream.advance(self._stamp(t), muted) if self.n_rows else []
+
+    @property
+    def overdue_at(self) -> float:
+        """The numeric stamp, or the Unix second, after which the next row is overdue. It may be infinite."""
+        with self._lock:
+            return self._stream.overdue_at()
+
+    def drop(self, *features: Hashable) -> list[Change]:
+        """Forget these numeric features, so that they are not missed. Return the incidents that close."""
+        with self._lock:
+            return self._stream.drop(features)
+
+    def close_incidents(self, t: Any = None) -> list[Change]:
+        """Close all open incidents, as for a host that is retired, at `t` or else at the last row."""
+        with self._lock:
+            return self._stream.close_all(None if t is None or not self.n_rows else self._stamp(t))
+
+    def _stamp(self, t: Any) -> float:
+        kind, stamp = clock.read_stamp(t)
+        clock.require_same_clock(self._stream.clock.kind, kind, None, None)
+        return stamp
+
+    def _one(self, x: Sample, t: Any, job: int) -> tuple[Sample, Answers]:
         """The sample without its stamp, and the answers for it."""
         stream, coder = self._stream, self._coder()
         values = numbers_in(x, self.time_key, coder)
-        stamp = x.get(self.time_key) if t is None and self.time_key is not None else t
-        kind, time = clock.read_stamp(stamp)
-        if job != JUDGE and (x or stamp is not None):
-            self._admit(values, kind, stamp)
+        given = x.get(self.time_key) if t is None and self.time_key is not None else t
+        kind, stamp = clock.read_stamp(given)
+        if job != JUDGE and (x or given is not None):
+            self._admit(values, kind, given)
         else:
             job = JUDGE  # an empty sample with no stamp is no row at all
-        if stream.clock.kind == UNSTAMPED:
-            time = self.n_rows
-        elif kind == UNSTAMPED and stream.watch is not None:
-            time = stream.watch.readings.time + stream.watch.readings.step
-        row, times = stream.features.row(values, math.nan), np.array([time], float)
-        answers = stream.run(row[None], times, job, coder.met if coder else {})
+        stamps = np.array([stream.next_stamp() if kind == UNSTAMPED else stamp])
+        answers = stream.run(
+            stream.features.row(values, math.nan)[None], stamps, job, coder.met if coder else {}
+        )
         return {key: x[key] for key in values} if coder else values, answers
 
     def _coder(self) -> Coder | None:
         return Coder(columns) if (columns := self._stream.features.columns) else None
 
-    def _read(self, X: Any) -> Batch:
+    def _read(self, X: Any) -> Table:
         features = self._stream.features
-        known = () if self._stream.watch is None else (*features.names, *features.categorical)
+        known = (*features.names, *features.categorical) if self.n_rows else ()
         return read_batch(X, known, self.time_key, self._coder())
 
-    def _own_stamps(self, batch: Batch) -> Any:
+    def _own_stamps(self, table: Table) -> Any:
         """The first under `time_key`, at least, with the zone that a frame's array of them has lost."""
-        if self.n_rows or batch.frame is None or batch.stamps is None:
-            return batch.stamps
-        return batch.frame.get_column(self.time_key)[:1].to_list()
+        if self.n_rows or table.frame is None or table.stamps is None:
+            return table.stamps
+        return table.frame.get_column(self.time_key)[:1].to_list()
 
     def _admit(self, keys: Collection[Hashable], kind: str, stamps: Any) -> None:
-        stream, has_zone = self._stream, False
-        clock.require_same_clock(
-            None if stream.watch is None else stream.clock.kind, kind, None, self.time_key
-        )
-        if stream.watch is None:
-            if kind == UNSTAMPED and self._periods and not isinstance(self.season, str):
-                raise ValueError("season needs time stamps. Give t or time_key, or leave season out.")
-            has_zone = getattr(np.asarray(stamps).flat[0], "tzinfo", None) is not None
-        stream.admit(keys, Clock(kind, has_zone), self._periods, float(self.sensitivity))
+        stream = self._stream
+        clock.require_same_clock(stream.clock.kind if self.n_rows else None, kind, None, self.time_key)
+        if self.n_rows:
+            return stream.admit(keys, stream.clock)
+        if kind == UNSTAMPED and stream.periods:
+            raise ValueError("season needs time stamps. Give t or time_key, or leave season out.")
+        stream.admit(keys, Clock(kind, getattr(np.asarray(stamps).flat[0], "tzinfo", None) is not None))
 
     def as_columns(self, X: Any) -> Columns:
-        """A table as this model reads it: named columns of doubles or categories, less `time_key`.
-
-        Parameters
-        ----------
-        X
-            An array, a data frame or `Columns`.
-
-        Examples
-        --------
-        >>> Monitor(time_key="at").as_columns(Columns(["at", "volts"], [[0, 230]]))
-        Columns(names=('volts',), values=array([[230.]]))
-
-        """
+        """A table as this model reads it: named columns of doubles or categories, less `time_key`."""
         return self._read(X).columns(self._stream.features.columns)
 
     @property
     def incidents(self) -> list[Incident]:
-        """The last 100 incidents, the oldest first. Only the last can be open."""
+        """The open incidents and the latest closed ones, 100 in all, in the order in which they opened."""
         with self._lock:
-            return self._stream.incidents()
+            return self._stream.listed()
 
     @property
     def clusterer(self) -> EvolvingGaussianClusterer:
@@ -325,98 +397,54 @@ class Monitor(base.AnomalyDetector):
     @property
     def n_rows(self) -> int:
         """How many rows have been processed."""
-        return 0 if self._stream.watch is None else self._stream.watch.n_rows
+        return int(self._stream.watch.clock["n_rows"][0])
 
     @property
     def n_samples(self) -> int:
-        """How many of them came with learn=True."""
-        return 0 if self._stream.watch is None else self._stream.watch.n_samples
+        """How many of them were learned."""
+        return int(self._stream.watch.clock["n_samples"][0])
 
     def save(self, path: str | os.PathLike[str], notes: dict[str, Any] | None = None) -> None:
         """Write the whole monitor, atomically, for `evostream.load`.
 
-        Parameters
-        ----------
-        path
-            The file to write.
-        notes
-            A dict of your own that JSON holds, for `evostream.read_notes`.
-
-        Examples
-        --------
-        >>> import tempfile
-        >>> from evostream import load
-        >>> monitor = Monitor()
-        >>> monitor.learn_many([[230], [231]])
-        >>> with tempfile.TemporaryDirectory() as folder:
-        ...     monitor.save(f"{folder}/model.evo")
-        ...     load(f"{folder}/model.evo").n_rows
-        2
-
+        `notes` is a dict of your own that JSON can hold, for `evostream.read_notes`.
         """
-        model_file.write(path, self._contents(), notes)
+        store.write(path, self._record(), notes, self._from_record)
 
-    def _contents(self) -> Contents:
-        """The clusterer's own, with the monitor's beside them."""
+    def _record(self) -> store.Record:
+        """The clusterer's own, with the monitor's beside it."""
         with self._lock:
-            (header, arrays), stream = self._clusterer._contents(), monitor_file.contents_of(self._stream)
-        given = self._get_params()
-        del given["categorical"]  # the clusterer has it
-        if isinstance(season := given.pop("season"), list | tuple):
-            season = [model_file.encoded(period) for period in season]
-        else:
-            season = model_file.encoded(season)
-        own = {"kind": "monitor", "monitor": model_file.encoded_all(given) | {"season": season}}
-        return Contents(header | own | {"stream": stream.header}, arrays | stream.arrays)
+            (header, arrays), own = self._clusterer._record(), monitor_file.record_of(self._stream)
+        given = {name: getattr(self, name) for name in (*Settings._fields, "season", "time_key")}
+        header |= {"kind": "monitor", "monitor": monitor_file.encoded_arguments(given), "stream": own.header}
+        return store.Record(header, arrays | own.arrays)
 
     @classmethod
-    def _from_contents(cls, contents: Contents) -> Self:
-        clusterer = EvolvingGaussianClusterer._from_contents(contents)
-        monitor = cls(**model_file.decoded_all(contents.header["monitor"]), categorical=clusterer.categorical)
-        own, categorical = (
-            Contents(contents.header["stream"], contents.arrays),
-            monitor._stream.features.categorical,
+    def _from_record(cls, record: store.Record) -> Self:
+        clusterer = EvolvingGaussianClusterer._from_record(record)
+        monitor = cls(
+            **monitor_file.decoded_arguments(record.header["monitor"]), categorical=clusterer.categorical
         )
-        monitor._clusterer, monitor._stream = clusterer, monitor_file.stream_in(own, categorical)
+        monitor._clusterer = clusterer
+        monitor_file.restore(monitor._stream, record)
         return monitor
 
     def clone(self, new_params: dict[str, Any] | None = None, include_attributes: bool = False) -> Self:
         """A new monitor with the same arguments and, with `include_attributes`, all that this has learned.
 
-        Parameters
-        ----------
-        new_params
-            The arguments to change, by name.
-        include_attributes
-            Whether to keep what has been learned.
-
-        Examples
-        --------
-        >>> Monitor().clone({"sensitivity": 2}).sensitivity
-        2
-
+        `new_params` changes arguments, by name. Once a monitor has learned, season, time_key and
+        categorical cannot change.
         """
         clone = type(self)(**self._get_params() | (new_params or {}))
         if not include_attributes or not self.n_rows:
             return clone
-        fixed = [(model._periods, model.time_key, model._stream.features.columns) for model in (self, clone)]
+        fixed = [(one._stream.periods, one.time_key, one._stream.features.columns) for one in (self, clone)]
         if fixed[0] != fixed[1]:
             raise ValueError(
-                "Only sensitivity can change once a monitor has learned. Clone it without its attributes."
+                "season, time_key and categorical cannot change once a monitor has learned. "
+                "Clone it without its attributes."
             )
         twin = copy.copy(self)  # which `__getstate__` makes a deep one
-        twin.sensitivity = clone.sensitivity
+        for name in Settings._fields:
+            setattr(twin, name, getattr(clone, name))
         return twin
-
-
-def _periods_of(season: Any) -> tuple[float, ...]:
-    """In seconds, the shortest first."""
-    if isinstance(season, str) and season == "auto":
-        return DAY, 7 * DAY
-    periods = () if season is None else season if isinstance(season, list | tuple) else (season,)
-    if len(periods) > MOST_SEASONS or not all(isinstance(p, timedelta) and p > timedelta(0) for p in periods):
-        raise ValueError(
-            f"season must be 'auto', None, a positive timedelta or a list of up to {MOST_SEASONS}, "
-            f"not {season!r}."
-        )
-    return tuple(sorted({period.total_seconds() for period in periods}))

@@ -1,210 +1,118 @@
-"""All that a monitor knows, as its kernels see it.
+"""All that a monitor knows, as NumPy records that Python and the kernel both reach by name.
 
-Judging a row writes only scratch, so a score changes nothing. A zero is the right start for most fields.
+A zero is the right start for every field. Most numbers about a metric are in its working units, which are
+`(value - origin) / unit`, so that a float32 holds them whatever the metric's own size.
 """
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Any
 
 import numpy as np
 
-from evostream.core.summary import Summary
-from evostream.packing import SCRATCH, Axes, Packed, ScratchFloat, ScratchInt
+# What Numba makes of one entry of a record array: its fields are attributes.
+Record = Any
 
-# A row's context has these columns for each feature, side by side.
-CHANNELS = 6
-VALUE, FAST_MEAN, ROUGHNESS, DEPARTURE, SURPRISE, MISMATCH = range(CHANNELS)
-# What can be wrong with one feature for many rows on end, though no single row is far from normal.
-SIGNS = 5
-MISSING, STUCK, SHIFTED, NOISY, UNCOUPLED = range(SIGNS)
-# What an incident's chief feature may be in a row: high, low, or in its ordinary range but wrong for the
-# time or for its partner.
-SYMPTOMS = 4
-ABOVE, BELOW, UNTIMELY, APART = range(SYMPTOMS)
-BOUNDS = 3
-LOW, USUAL, HIGH = range(BOUNDS)
+MINUTE, HOUR, DAY, WEEK = 60.0, 3600.0, 86_400.0, 604_800.0
+ROW_SECONDS = 5 * MINUTE  # what a row counts as where there are no stamps
+LARGEST = 1e15  # in working units, so that a float32 holds its square
+FARTHEST = 25.0  # a wild value counts as this many deviations where no band holds it
 
-PerFeature = Annotated[np.ndarray, Axes("features")]
-PerColumn = Annotated[np.ndarray, Axes("d")]
-PerSign = Annotated[np.ndarray, Axes("features", "signs")]
-FeatureScratch = Annotated[np.ndarray, Axes("features", scratch=True)]
-BoundsScratch = Annotated[np.ndarray, Axes("bounds", "features", scratch=True)]
+# The departures that have limits: from the last few rows, from the forecast, the latter's short and long
+# means, the mean size of the former beyond its usual size, and from what the other metrics imply.
+N_DEPARTURES = 6
+JUMP, VALUE, SHORT, LONG, ROUGHNESS, MISMATCH = range(N_DEPARTURES)
+# What can be wrong with a metric in one row. The first two are also the sides of a band.
+N_SYMPTOMS = 4
+ABOVE, BELOW, STUCK, MISSING = range(N_SYMPTOMS)
+NORMAL, UNJUDGED = -1, -2
+# An episode is one metric's part in an incident. The kernel stops for one that is DUE or has ENDED.
+CALM, WAITING, PAGED, DUE, ENDED = range(5)
 
-
-class Readings(Packed):
-    """Stamps and numbers as they come, and the values that they stand for."""
-
-    time: float  # of the last row
-    step: float  # the usual time between rows
-    count: PerFeature  # of numbers read
-    last: PerFeature
-    last_time: PerFeature
-    rises: PerFeature
-    falls: PerFeature
-    falls_in_a_row: PerFeature
-    is_signed: Annotated[np.ndarray, Axes("features", dtype=np.int8)]  # it has been below zero
-    is_counter: Annotated[np.ndarray, Axes("features", dtype=np.int8)]
-    is_gap: ScratchInt = 0
-    value: FeatureScratch = SCRATCH  # a counter's rate, else the number; NaN if there is none
+FIRST_VALUES = 16  # these choose a metric's working units
+BLOCKS = 48  # limits come from the peaks of this many blocks of rows
+SLOTS = 168  # the most parts into which a cycle is divided: a week has one for each hour
+NOISE_SLOTS = 24
+HISTORY = 256  # the bins in which other periods are looked for
+EPISODES = 12  # the latest of a metric, in which schedules are looked for
 
 
-class Seasons(Packed):
-    """A profile over each cycle. Each but the first holds what the shorter ones leave unexplained."""
-
-    period: Annotated[np.ndarray, Axes("cycles")]
-    n_slots: Annotated[np.ndarray, Axes("cycles", dtype=np.int64)]
-    profile: Annotated[np.ndarray, Axes("slots", "features")]  # NaN where it is not known
-    visits: Annotated[np.ndarray, Axes("slots", dtype=np.int8)]
-    # The greatest strength of a row in the last visit, and in how many more visits than not that was high.
-    last_peak: Annotated[np.ndarray, Axes("slots", dtype=np.float32)]
-    streak: Annotated[np.ndarray, Axes("slots", dtype=np.int8)]
-    # The mean size of the surprises in each slot of the first cycle, and in all of them.
-    noise: Annotated[np.ndarray, Axes("first_slots", "features")]
-    mean_noise: PerFeature
-    # The slots that are being visited, and what the visits have gathered.
-    slot: Annotated[np.ndarray, Axes("cycles", within="slots")]
-    visit_total: Annotated[np.ndarray, Axes("cycles", "features")]
-    visit_count: Annotated[np.ndarray, Axes("cycles", "features")]
-    visit_noise: PerFeature
-    visit_peak: Annotated[np.ndarray, Axes("cycles")]
-    # Forecast k uses the first k cycles, and adds a level of its own.
-    level: Annotated[np.ndarray, Axes("forecasts", "features")]
-    error: Annotated[np.ndarray, Axes("forecasts", "features")]
-    chosen: Annotated[np.ndarray, Axes("features", within="forecasts")]
-    shape: Annotated[np.ndarray, Axes("forecasts", "features", scratch=True)] = SCRATCH
-    loudness: FeatureScratch = SCRATCH  # the noise at this time, over the mean noise
-
-    def check(self) -> None:
-        fits = (
-            len(self.level) == len(self.period) + 1
-            and self.n_slots.sum() == len(self.visits)
-            and self.n_slots[:1].sum() == len(self.noise)
-            and (self.n_slots > 0).all()
-            and (self.slot[:1] < len(self.noise)).all()
-        )
-        if not fits or (self.slot < 0).any() or (self.chosen < 0).any():
-            raise ValueError("the seasons have the wrong shape")
+def _record(doubles: str, integers: str = "", **arrays: Any) -> np.dtype:
+    fields: list[Any] = [(name, "f8") for name in doubles.split()]
+    fields += [(name, *kind) for name, kind in arrays.items()]
+    return np.dtype(fields + [(name, "i4") for name in integers.split()], align=True)
 
 
-class Context(Packed):
-    """Each feature's recent past. It goes on whether or not rows are learned."""
+CLOCK = _record(
+    "time stamp"  # of the last row: in seconds, and as it was given
+    " step learned_step"  # the usual seconds between rows: now, and when the limits began
+    " longest_gap"  # between healthy rows, of late
+    " excused_until"  # the end of the maintenance in which no rows came
+    " unwatched"  # seconds of maintenance since the last row that was watched
+    " silence_row"  # the one that ended the last silence
+    " n_rows n_samples"  # all rows, and those that came with learn=True
+    " bin_seconds bin_time"  # the length of a bin of the history, and how much of the open one has passed
+    " rate_seconds"  # counters' rates are per this many seconds
+    " margin accept_seconds accept_rows",  # from the settings
+    "n_bins needs_review has_given_way",
+)
 
-    rows: PerFeature  # values since the feature started
-    moves: PerFeature  # changes since then
-    first_move: PerFeature
-    largest_move: PerFeature
-    recent: PerColumn
-    strain: PerFeature  # the recent size of the mismatch with its partner
-    run: PerSign  # for how many rows each sign has shown
-    # The same three with the row at hand.
-    now: Annotated[np.ndarray, Axes("d", scratch=True)] = SCRATCH
-    next_strain: FeatureScratch = SCRATCH
-    next_run: Annotated[np.ndarray, Axes("features", "signs", scratch=True)] = SCRATCH
-    miss: FeatureScratch = SCRATCH  # how far the value is from the usual one; NaN if it is not judged
+METRIC = _record(
+    "min_change"
+    # Readings: the last one, how they have moved, and the shares of the values that changed and were zero.
+    " last last_time rises falls last_value changes zeros"
+    # The forecast. A change that was accepted is a `shift` until its seconds of `probation` have run out.
+    " origin unit count age mean variance quantum lowest level shift probation"
+    # The recent departure, and the regression that says how much of it carries over to the next row.
+    " recent recent_product recent_power"
+    " noise error"  # the mean distance from the usual value, and the mean squared one from the forecast
+    " jumps drift"  # recent means, for the score
+    " block_rows block_time blocks_time"
+    # The episode at hand, or else the last one. `offset` and `churn` are its mean departure and change.
+    " start end lasted quiet since_start due_seconds due_rows blame peak_score seen offset churn"
+    # About the row at hand. Judging a row writes only these, so that a score changes nothing.
+    " value y z forecast seasonal usual floor ceiling scale strength margin next_jumps next_drift",
+    "ignored_side is_category is_counter is_signed n_first n_blocks"
+    " status rows quiet_rows is_accepted is_frequent is_real is_excused is_severe n_untimely n_apart"
+    " symptom is_far is_apart hour",
+    first=("f8", FIRST_VALUES),
+    run=("f8", 2),  # for how many seconds it has been unchanged, and missing
+    run_start=("f8", 2),
+    longest_run=("f8", 2),
+    means=("f8", N_DEPARTURES),
+    first_band=("f8", 3),
+    size=("f8", 2),  # the farthest that the episode has been from the usual value, on each side
+    tolerated=("f8", N_SYMPTOMS),  # the size past which a waiting episode pages
+    departure=("f8", N_DEPARTURES),
+    band=("f8", 3),
+    reach=("f4", (N_DEPARTURES, 2)),
+    limit=("f4", (N_DEPARTURES, 2)),  # in units of the noise at the hour
+    allowance=("f4", (N_DEPARTURES, 2)),  # what the metric's swings add to it
+    peak=("f4", (N_DEPARTURES, 2)),  # of the block at hand
+    burst=("f4", (N_DEPARTURES, 2)),
+    record=("f4", (N_DEPARTURES, 2)),
+    block_record=("f4", (N_DEPARTURES, 2)),
+    symptoms=("i4", N_SYMPTOMS),
+)
 
+# The bulk of a metric, which is made only when it has had its first values.
+PAST = _record(
+    "bin_total bin_count",
+    episode_start=("f8", EPISODES),
+    episode_length=("f4", EPISODES),
+    episode_size=("f4", EPISODES),
+    peaks=("f4", (N_DEPARTURES, 2, BLOCKS)),
+    noise=("f4", NOISE_SLOTS),
+    history=("f4", HISTORY),
+    episode_symptom=("i1", EPISODES),
+)
 
-class Normal(Packed):
-    """What the rows learned were like, apart from where they lay, which the cells hold."""
-
-    rows: int
-    count: PerFeature
-    mean: PerColumn
-    variance: PerColumn
-    calm_variance: PerColumn  # without the rows of any incident
-    stride: PerFeature  # the mean squared change of the fast mean over the delay
-    drift: PerFeature  # the departure from the forecast, as of the last row learned
-    above: PerFeature  # the mean squared miss on each side
-    below: PerFeature
-    products: Annotated[np.ndarray, Axes("features", "features")]
-    partner: Annotated[np.ndarray, Axes("features", within="features")]
-    correlation: PerFeature
-    longest_run: PerSign
-    largest_surprise: PerFeature
-    factors: FeatureScratch = SCRATCH
-
-
-class Yardstick(Packed):
-    """How odd healthy rows get."""
-
-    rows: int
-    peaks: Annotated[np.ndarray, Axes("peaks")]  # the oddest row of each recent block
-    open_peak: float  # of the block that is not yet full
-    usual_peak: float
-    recurring_peak: float
-    recent_peak: float
-
-
-class Waiting(Packed):
-    """Rows that have been judged and not yet learned, in a ring."""
-
-    first: Annotated[int, Axes(within="waiting")]
-    size: Annotated[int, Axes(within="waiting")]
-    n_released: Annotated[int, Axes(within="waiting")]  # the first so many waited through an incident
-    context: Annotated[np.ndarray, Axes("waiting", "d")]
-    miss: Annotated[np.ndarray, Axes("waiting", "features")]
-    oddness: Annotated[np.ndarray, Axes("waiting")]
-    weight: Annotated[np.ndarray, Axes("waiting")]
-
-
-class Episode(Packed):
-    """The open incident, or else the last one."""
-
-    n_changes: int  # openings and closings so far: odd while one is open
-    start_row: int
-    start_time: float
-    end_time: float
-    held_rows: int
-    quiet_rows: int
-    peak: float
-    is_accepted: int
-    strongest: float  # the greatest plain strength so far
-    widest: float  # the most of its usual misses that the chief feature has been off by
-    is_superseded: int  # it has closed for a worse fault, which the next row opens
-    chief: Annotated[int, Axes(within="features")]  # the feature that was blamed most
-    symptoms: Annotated[np.ndarray, Axes("symptoms")]  # in how many abnormal rows it had each
-    signs: Annotated[np.ndarray, Axes("signs")]  # the greatest strength of each in it
-    # As they were when it opened.
-    blame: PerFeature
-    seen: PerFeature
-    band: Annotated[np.ndarray, Axes("bounds", "features")]
-
-
-class Watch(Packed):
-    gain: float  # what the sensitivity multiplies each strength by
-    n_rows: int
-    n_samples: int
-    tidied_at: int  # `normal.rows` when the cells were last tidied
-    readings: Readings
-    seasons: Seasons
-    context: Context
-    normal: Normal
-    places: Summary
-    yardstick: Yardstick
-    waiting: Waiting
-    episode: Episode
-
-    # The verdict on the row at hand.
-    oddness: ScratchFloat = 0.0
-    plain_strength: ScratchFloat = 0.0  # by its distance or its jump, whatever the time's habit
-    strength: ScratchFloat = 0.0  # above 1, it is abnormal
-    score: ScratchFloat = 0.0
-    forecast: BoundsScratch = SCRATCH
-    band: BoundsScratch = SCRATCH
-    blame: FeatureScratch = SCRATCH
-    value_distances: Annotated[np.ndarray, Axes("cells", dtype=np.float32, scratch=True)] = SCRATCH
-    taken: Annotated[np.ndarray, Axes("cells", scratch=True)] = SCRATCH  # of each cell's weight
-
-    def check(self) -> None:
-        d = self.length("features")
-        wanted = {"d": CHANNELS * d, "rows": 1, "signs": SIGNS, "symptoms": SYMPTOMS, "bounds": BOUNDS}
-        if (
-            any(self.length(axis) != length for axis, length in wanted.items())
-            or self.waiting.first == self.length("waiting")
-            or self.waiting.n_released > self.waiting.size
-            or self.episode.chief == d
-            or self.yardstick.rows < 0
-            or not self.length("peaks")
-            or self.normal.partner.min() < 0
-        ):
-            raise ValueError("the monitor's arrays have the wrong shape")
+CYCLE = _record(
+    "period"  # in seconds, or 0 if the metric has no such cycle
+    " product power"  # the regression that says how far the profile is to be trusted
+    " visit_total visit_count"
+    " part whole tilt",  # of the row at hand: what it adds to the forecast, and would add if fully trusted
+    "n_slots is_added slot next_slot visit_abnormal",
+    profile=("f4", SLOTS),
+    visits=("i1", SLOTS),  # negative if the last one was abnormal
+)

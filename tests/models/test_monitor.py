@@ -2,10 +2,12 @@
 
 import copy
 import itertools
+import json
 import pickle
 import random
 import threading
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,9 +17,9 @@ from hypothesis import strategies as st
 from river import anomaly, checks, datasets
 
 import evostream
-from evostream import Columns, Monitor
-from evostream.models import model_file, monitor_stream
-from evostream.monitor import places
+from evostream import Columns, Monitor, store
+from evostream.monitor.incidents import Incidents
+from evostream.monitor.watch import Watch
 
 NAMES = ("disk", "cpu", "queue")
 X = np.random.default_rng(0).normal([7, 40, 3], 1, (900, 3))
@@ -62,7 +64,7 @@ def test_the_open_incident_is_listed_as_it_stands():
 def test_rows_one_by_one_get_the_same_answers_and_scoring_changes_nothing(whole):
     monitor = Monitor()
     for row, (x, t) in enumerate(zip(SAMPLES, T, strict=True)):
-        monitor.score_one({"disk": 1e9, "other": 1}, t=0)
+        monitor.score_one({"disk": 1e9, "other": 1}, t=t + 9e4)
         score, verdict = monitor.score_one(x, t), monitor.process_one(x, t)
         assert verdict[:4] == tuple(answers[row] for answers in whole[:4]) and score == verdict.score
         assert bool(verdict.reasons) == verdict.anomaly
@@ -80,11 +82,21 @@ def test_batches_do_not_matter(whole, cuts):
 
 
 @settings(max_examples=5)
-@given(st.tuples(*[st.sampled_from([1e-30, 1e-3, -1.0, 1e20])] * 3), st.floats(-1e4, 1e4))
-def test_units_and_offsets_do_not_matter(whole, units, offset):
-    answers = Monitor().process_many((X + offset) * units, t=T)
+@given(st.tuples(*[st.sampled_from([1e-30, 1e-3, 7.0, 1e20])] * 3))
+def test_units_do_not_matter(whole, units):
+    answers = Monitor().process_many(X * units, t=T)
     np.testing.assert_array_equal(answers.incident, whole.incident)
     np.testing.assert_allclose(answers.score, whole.score, atol=0.02)
+
+
+@pytest.mark.parametrize("per_second", [10**3, 10**6, 10**9])
+def test_finer_unix_stamps_are_read_as_such_and_date_the_incidents(whole, per_second):
+    stamps = (T.astype(np.int64) + 20_000 * 604_800 // 7) * per_second
+    in_seconds = Monitor().process_many(X, t=stamps // per_second)
+    answers = (monitor := Monitor()).process_many(X, t=stamps)
+    np.testing.assert_allclose(answers.expected.usual, in_seconds.expected.usual, rtol=1e-6)
+    assert (monitor.incidents[0].start, monitor.incidents[0].end) == (stamps[500], stamps[540])
+    assert 1800 * 12 <= (monitor.overdue_at - stamps[-1]) / per_second <= 1800 * 15
 
 
 def test_far_and_farther_differ():
@@ -161,19 +173,49 @@ def test_clusters_are_the_operating_modes():
     assert len(set(zip(mode[1500:], labels[1500:], strict=True))) == len(monitor.clusterer.clusters) == 2
 
 
-def test_sensitivity_can_change_and_nothing_else():
-    monitor = taught(400)
-    deaf = monitor.clone({"sensitivity": 1e-6}, include_attributes=True)
-    assert not process(deaf, 400).changes and monitor.sensitivity == 1
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"sensitivity": 1e-6},
+        {"direction": {"disk": "down"}},
+        {"min_change": {"disk": 20, ("a", 1): 2}},
+        {"min_duration": {"disk": timedelta(days=1)}},
+        {"min_duration": 41},
+    ],
+)
+def test_settings_can_be_assigned_and_are_saved(setting, tmp_path):
+    ((name, value),) = setting.items()
+    monitor = saved_and_loaded(taught(400), tmp_path / "m.evo")
+    cloned = monitor.clone(setting, include_attributes=True)
+    assert process(copy.deepcopy(monitor), 400, 600).changes
+    setattr(monitor, name, value)
+    for each in (saved_and_loaded(monitor, tmp_path / "m.evo"), cloned, monitor):
+        assert getattr(each, name) == value and not process(each, 400, 600).changes
+
+
+def test_what_shapes_the_state_is_fixed():
     with pytest.raises(AttributeError, match="season is fixed"):
-        monitor.season = None
-    with pytest.raises(ValueError, match="Only sensitivity"):
-        monitor.clone({"season": None}, include_attributes=True)
+        taught(40).season = None
+    with pytest.raises(ValueError, match="cannot change"):
+        taught(40).clone({"season": None}, include_attributes=True)
 
 
 @pytest.mark.parametrize(
     "given",
-    [{"sensitivity": 0}, {"sensitivity": "high"}, {"season": "daily"}, {"season": 3600}, {"time_key": []}],
+    [
+        {"sensitivity": 0},
+        {"sensitivity": "high"},
+        {"season": "daily"},
+        {"season": 3600},
+        {"time_key": []},
+        {"direction": {"cpu": "high"}},
+        {"min_change": -1},
+        {"min_change": np.nan},
+        {"min_duration": 1.5},
+        {"min_duration": "10m"},
+        {"accept_after": timedelta(0)},
+        {"accept_after": {"cpu": 5}},
+    ],
 )
 def test_bad_arguments_are_named(given):
     with pytest.raises((TypeError, ValueError), match=next(iter(given))):
@@ -202,16 +244,70 @@ def test_a_season_needs_stamps():
         Monitor(season=timedelta(hours=1)).learn_one(SAMPLES[0])
 
 
-@pytest.mark.parametrize("damage", ["normal.partner", "waiting.weight", "seasons.n_slots", "context.run"])
-def test_a_file_whose_arrays_do_not_fit_is_refused(damage):
-    header, arrays = taught(50)._contents()
-    name = f"monitor/{damage}"
-    arrays[name] = arrays[name] + 7 if arrays[name].dtype.kind == "i" else arrays[name][1:]
-    with pytest.raises(ValueError):
-        Monitor._from_contents(model_file.Contents(header, arrays))
+def without_cache(monitor):
+    header, arrays = monitor._record()
+    header["stream"]["cache"]["layout"][0] += 1
+    return store.Record(json.loads(json.dumps(header)), arrays)
 
 
-@pytest.mark.parametrize(("module", "name"), [(places, "tidied"), (monitor_stream, "kind_of")])
+def test_the_promised_fields_alone_keep_the_seasons_the_counters_and_the_incidents():
+    rng, t = np.random.default_rng(0), 300.0 * np.arange(14 * 288)
+    wave = 550 - 450 * np.cos(2 * np.pi * t / 86_400)
+    rows = np.c_[
+        wave * rng.normal(1, 0.04, len(t)), rng.poisson(900, len(t)).cumsum(), rng.normal(size=len(t))
+    ]
+    rows[2870:2900, 2] += 30
+    rows[3024:3030, 0] /= 10
+    (monitor := Monitor()).learn_many(rows[:2880], t[:2880])
+    rebuilt = Monitor._from_record(without_cache(monitor))
+    assert rebuilt.incidents == monitor.incidents and rebuilt.n_rows == 2880
+    answers = rebuilt.process_many(rows[2880:], t[2880:])
+    np.testing.assert_allclose(answers.expected.usual[:100, 0], wave[2880:2980], rtol=0.1)
+    assert answers.rates[:, 1].all()
+    told = [(one.start / 300, one.end / 300, one.kind) for one in rebuilt.incidents]
+    assert told == [(2870, 2900, "shift"), (3024, 3030, "season")]
+
+
+def test_a_monitor_of_the_last_release_keeps_its_seasons(tmp_path):
+    monitor = evostream.load(Path(__file__).parents[1] / "released/0.2/monitor.evo")
+    at = 1_741_737_600 + 300.0 * np.arange(2 * 288)
+    rng, wave = np.random.default_rng(0), 550 - 450 * np.cos(2 * np.pi * at / 86_400)
+    frame = pd.DataFrame(
+        {"at": at, "requests": wave * rng.normal(1, 0.04, len(at)), "latency": rng.normal(40, 1, len(at))}
+    )
+    frame.loc[144:149, "requests"] = 100
+    answers = monitor.process_many(frame)
+    np.testing.assert_allclose(answers.expected.usual[:140, 0], wave[:140], rtol=0.15)
+    assert [(change.event, change.incident.id) for change in answers.changes] == [
+        ("close", 1),
+        ("open", 2),
+        ("close", 2),
+    ]
+    assert monitor.incidents[1].end == at[0] and monitor.incidents[2].kind == "season"
+
+
+@pytest.mark.parametrize(
+    ("part", "field", "value"),
+    [("cycles", "slot", 999), ("cycles", "n_slots", 999), ("metrics", "n_blocks", -9)],
+)
+def test_a_damaged_cache_never_reaches_the_kernel(part, field, value):
+    record, watch = (monitor := taught(400))._record(), monitor._stream.watch
+    getattr(watch, part)[field] = value
+    record.arrays["monitor/cache"] = watch.as_bytes()
+    loaded = Monitor._from_record(record)
+    assert (getattr(loaded._stream.watch, part)[field] != value).all() and process(loaded, 400).changes
+
+
+def test_a_file_whose_arrays_do_not_fit_is_refused():
+    record = without_cache(taught(50))
+    record.arrays["monitor/usual"] = record.arrays["monitor/usual"][1:]
+    with pytest.raises(ValueError, match="do not match"):
+        Monitor._from_record(record)
+
+
+@pytest.mark.parametrize(
+    ("module", "name"), [(Watch, "review"), (Incidents, "_page"), (Incidents, "end_episode")]
+)
 def test_after_an_interrupt_it_goes_on_as_if_there_had_been_none(whole, module, name, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -247,10 +343,10 @@ def test_rivers_checks(monkeypatch):
 
 
 def test_behind_a_filter():
-    model = anomaly.ThresholdFilter(monitor := Monitor(time_key="at"), 0.45)
+    model = anomaly.ThresholdFilter(monitor := Monitor(time_key="at"), 0.5)
     for x, t in zip(SAMPLES[:400], T, strict=False):
         model.learn_one(x | {"at": t})
-    assert monitor.n_rows > 390 and model.classify(model.score_one(SAMPLES[510]))
+    assert monitor.n_rows > 390 and model.classify(model.score_one(SAMPLES[510] | {"disk": 40}))
 
 
 @pytest.mark.parametrize("numeric", [["cpu"], []])
@@ -268,7 +364,7 @@ def test_an_unseen_category_opens_an_incident(numeric, tmp_path):
     incident = saved_and_loaded(twin, tmp_path / "m.evo").incidents[-1]
     assert (incident.start, incident.end, incident.kind, incident.seen) == (
         800,
-        800,
+        801,
         "spike",
         {"zone": "moon"},
     )

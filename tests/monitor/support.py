@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.signal import lfilter
 
+from evostream import Monitor
 from evostream.models.clock import NUMBERS
-from evostream.models.monitor_stream import Clock, Stream
+from evostream.models.monitor_stream import Clock
 from evostream.monitor.step import LEARN
 
 STEP, DAY = 300.0, 288  # seconds a row, and rows a day
@@ -21,9 +22,9 @@ def autocorrelated(rng, n, d):
     return lfilter([0.3], [1, -0.95], rng.normal(size=(n, d)), axis=0)
 
 
-def new_stream(d, sensitivity=1.0):
-    stream = Stream()
-    stream.admit(range(d), Clock(NUMBERS), (86_400.0, 604_800.0), sensitivity)
+def new_stream(d, **settings):
+    stream = Monitor(**settings)._stream
+    stream.admit(range(d), Clock(NUMBERS))
     return stream
 
 
@@ -42,10 +43,10 @@ def found_in(changes):
     return found
 
 
-def answers_for(X, t=None, sensitivity=1.0):
-    t = STEP * np.arange(len(X)) if t is None else t
-    return new_stream(X.shape[1], sensitivity).run(np.ascontiguousarray(X, float), t, LEARN)
+def answers_for(X, t=None, **settings):
+    X, t = np.ascontiguousarray(X, float).reshape(len(X), -1), STEP * np.arange(len(X)) if t is None else t
+    return new_stream(X.shape[1], **settings).run(X, np.asarray(t, float), LEARN)
 
 
-def incidents_in(X, t=None, after=0, sensitivity=1.0):
-    return [found for found in found_in(answers_for(X, t, sensitivity).changes) if found.opened >= after]
+def incidents_in(X, t=None, after=0, **settings):
+    return [found for found in found_in(answers_for(X, t, **settings).changes) if found.opened >= after]

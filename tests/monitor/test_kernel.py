@@ -1,13 +1,15 @@
 """The kernel's parts, against plain NumPy."""
 
 import numpy as np
-import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from evostream.monitor import places, yardstick
-from evostream.monitor.state import CHANNELS, FAST_MEAN, ROUGHNESS, VALUE
+from evostream.monitor import bands
+from evostream.monitor.periods import find_periods
+from evostream.monitor.state import BLOCKS, HISTORY, VALUE
 from evostream.monitor.step import JUDGE, LEARN
-from tests.monitor.support import DAY, STEP, autocorrelated, daily, new_stream
+from tests.monitor.support import DAY, STEP, answers_for, daily, new_stream
 
 
 def taught(X):
@@ -16,66 +18,56 @@ def taught(X):
     return stream
 
 
-def test_the_context_has_the_running_means():
-    X = autocorrelated(np.random.default_rng(0), 600, 3)
-    context, frame = taught(X).watch.context.recent.reshape(3, CHANNELS), pd.DataFrame(X)
-    np.testing.assert_array_equal(context[:, VALUE], X[-1])
-    np.testing.assert_allclose(context[:, FAST_MEAN], frame.ewm(alpha=1 / 4).mean().iloc[-1])
-    np.testing.assert_allclose(context[:, ROUGHNESS], frame.diff().abs().ewm(alpha=1 / 8).mean().iloc[-1])
+def test_a_limit_is_a_margin_over_the_high_peaks():
+    watch = taught(np.random.default_rng(0).lognormal(size=(10 * DAY, 1))).watch
+    peaks = np.sort(watch.pasts["peaks"][0, VALUE])[:, ::-1]
+    high = peaks[:, round(bands.HIGH_FROM * BLOCKS) : round(bands.HIGH_TO * BLOCKS) + 1].mean(axis=1)
+    middle, unsure = peaks[:, 12:36].mean(axis=1), 1 + bands.UNSURE_BLOCKS / watch.metrics["n_blocks"][0]
+    wanted = bands.MARGIN * unsure * high * (high / middle) ** bands.TAIL_POWER
+    np.testing.assert_allclose(watch.metrics["limit"][0, VALUE], wanted, rtol=1e-5)
 
 
-def test_the_cells_and_the_scales_have_the_moments_of_the_rows_that_have_waited():
-    X = np.random.default_rng(0).normal([5, -3], [1, 10], (1000, 2))
+def test_the_profile_has_the_mean_of_each_slot():
+    X = np.random.default_rng(0).normal(size=(4 * DAY, 1)) + 3 * (np.arange(4 * DAY)[:, None] // 2 % 2)
     watch = taught(X).watch
-    learned, total = X[1 : len(X) - watch.waiting.size], watch.places.in_use().total()
-    np.testing.assert_allclose(watch.normal.mean[VALUE::CHANNELS], learned.mean(axis=0))
-    np.testing.assert_allclose(watch.normal.variance[VALUE::CHANNELS], learned.var(axis=0))
-    # The cells' weights fade a little.
-    np.testing.assert_allclose(total.mean[0, VALUE::CHANNELS], learned.mean(axis=0), rtol=0.02)
-    np.testing.assert_allclose(
-        total.scatter[0, 0, VALUE::CHANNELS] / total.weight, learned.var(axis=0), rtol=0.02
-    )
+    profile = watch.metrics["origin"][0] + watch.metrics["unit"][0] * watch.cycles["profile"][0, 0, :144]
+    assert np.median(abs(profile - X.reshape(4, 144, 2).mean(axis=(0, 2)))) < 1e-5
 
 
-@pytest.mark.parametrize("row", [[0.1, 0.2, 0.3], [6.0, -1.0, 0.0], [np.nan, 4.0, 0.5]])
-def test_oddness(row):
-    stream = taught(np.random.default_rng(0).normal(size=(1500, 3)))
-    stream.run(np.array([row]), np.array([STEP * 1500]), JUDGE)
-    watch, is_seen = stream.watch, ~np.isnan(row)
-    cells, d = watch.places.in_use(), is_seen.sum()
-    gaps = abs((cells.mean - watch.context.now) * watch.places.metric.sharpness).reshape(-1, 3, CHANNELS)
-    costs = (gaps * np.minimum(gaps, places.KNEE))[:, is_seen]
-    distances = costs.sum(axis=(1, 2)) / (CHANNELS - 1) / d
-    order, share = distances.argsort(), places.NEAREST_SHARE * cells.weight.sum()
-    taken = np.diff(cells.weight[order].cumsum().clip(max=share), prepend=0)
-    parts = [
-        np.sqrt(taken @ distances[order] / share),
-        np.sqrt(distances.min()) + places.CONTEXT_FLOOR,
-        np.sqrt(costs[:, :, VALUE].mean(axis=1).min()) + places.VALUE_FLOOR,
-    ]
-    powers = [1 - places.CONTEXT_POWER - places.VALUE_POWER, places.CONTEXT_POWER, places.VALUE_POWER]
-    assert watch.oddness == pytest.approx(np.prod(np.power(parts, powers)), rel=1e-4)
+def test_the_joint_gaussian_has_the_precision_of_the_departures():
+    rng, correlation = np.random.default_rng(0), np.array([[1, 0.8, 0], [0.8, 1, -0.3], [0, -0.3, 1]])
+    watch = taught(rng.multivariate_normal([5, 0, 90], correlation, 20 * DAY) * [1, 50, 1e-3]).watch
+    np.testing.assert_allclose(np.linalg.inv(watch.joint[1]), correlation, atol=0.07)
 
 
-def test_the_yardstick_has_the_quantiles_of_the_peaks():
-    record = taught(np.random.default_rng(0).normal(size=(3000, 2))).watch.yardstick
-    assert record.usual_peak == np.quantile(record.peaks, yardstick.CALM_SHARE, method="nearest")
-    assert record.recurring_peak == np.sort(record.peaks)[-yardstick.RECURRENCES]
+@pytest.mark.parametrize("period", [7, 24, 50, 77])
+def test_a_period_is_found_exactly_and_noise_has_none(period):
+    rng, row = np.random.default_rng(period), np.arange(HISTORY)
+    series = [9 * (row % period < 2) + row / 9, 5 * np.sin(2 * np.pi * row / period), 0 * row, row / 9]
+    history = np.array([*series, rng.normal(size=HISTORY).cumsum()]) + rng.normal(0, 0.5, (5, HISTORY))
+    assert find_periods(history, 60, 60).tolist() == [60 * period, 60 * period, 0, 0, 0]
 
 
-def test_the_days_profile_is_the_mean_of_each_half_hour_and_is_used_only_where_it_helps():
-    rng = np.random.default_rng(0)
-    X = np.c_[daily(rng, 6 * DAY + 1, 1), rng.normal(size=6 * DAY + 1)]
-    stream = new_stream(2, sensitivity=1e-4)  # so that no visit is abnormal
-    stream.run(X, STEP * np.arange(len(X)), LEARN)
-    means = X[:-1].reshape(6, 48, 6, 2).mean(axis=(0, 2))
-    np.testing.assert_allclose(stream.watch.seasons.profile[1:48], means[1:], atol=1e-9)
-    assert stream.watch.seasons.chosen.tolist() == [1, 0]
+@settings(max_examples=20, deadline=None)
+@given(
+    st.integers(0, 2**32), st.lists(st.sampled_from([np.nan, 0.0, -1e100, 1e100, 1e-300, 7.0]), max_size=9)
+)
+def test_scores_and_bands_stay_sound_whatever_the_values(seed, values):
+    rng = np.random.default_rng(seed)
+    X = daily(rng, 3 * DAY, 2)
+    for value in values:
+        X[(start := rng.integers(len(X))) : start + rng.choice([1, 20, 400]), rng.integers(2)] = value
+    answers = answers_for(X)
+    low, usual, high = answers.bands[:3]
+    assert ((answers.score >= 0) & (answers.score < 1)).all()
+    assert (np.isnan(usual) | ((low <= usual) & (usual <= high) & np.isfinite(high - low))).all()
 
 
-def test_each_feature_is_paired_with_the_one_that_it_moves_with():
-    X = np.random.default_rng(0).normal(size=(4000, 4))
-    X[:, 3] = 0.5 * X[:, 3] - X[:, 1]
-    normal = taught(X).watch.normal
-    assert normal.partner[[1, 3]].tolist() == [3, 1]
-    assert normal.correlation[1] == pytest.approx(np.corrcoef(X.T)[1, 3], abs=0.03)
+def test_judging_changes_nothing_that_lasts():
+    X = daily(np.random.default_rng(0), 3 * DAY, 2)
+    judged, other, t = taught(X[:-50]), taught(X[:-50]), STEP * np.arange(len(X))
+    judged.run(100 * X[:5], t[:5], JUDGE)
+    for found, wanted in zip(
+        judged.run(X[-50:], t[-50:], LEARN)[:4], other.run(X[-50:], t[-50:], LEARN), strict=False
+    ):
+        np.testing.assert_array_equal(found, wanted)
