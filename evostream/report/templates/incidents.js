@@ -27,7 +27,7 @@ let listed = PAGE;
 
 const featuresOf = (event) => [...new Set(event.members.flatMap((one) => one.reasons.map((reason) => reason.feature)))];
 const few = (names, most) => names.slice(0, most).join(", ") + (names.length > most ? ` and ${names.length - most} more` : "");
-const reasonText = ({ feature, seen, unit, expected }) => `${feature} ${seen}${unit && ` ${unit}`}${expected && `, expected ${expected}`}`;
+const reasonText = ({ feature, seen, unit, expected }) => `${feature} is ${seen}${unit && ` ${unit}`}${expected && `, expected ${expected}`}`;
 
 function entryFor(event) {
   const [worst] = event.members;
