@@ -95,7 +95,10 @@ class Fleet:
     def call_all(self, method: str, *arguments: Any) -> dict[Hashable, Reply]:
         with self.lock:
             self._changed.update(self.table.slots)
-            return self._store.run(dict.fromkeys(self.table.slots, Call(method, arguments)))
+            replies = self._store.run(dict.fromkeys(self.table.slots, Call(method, arguments)))
+            for key, reply in replies.items():
+                self.table.expect(key, reply.overdue_at)
+            return replies
 
     def call(self, key: Hashable, method: str, *arguments: Any) -> Any:
         """A method that changes the model of a key that the fleet has."""
