@@ -178,7 +178,7 @@ class Fleet:
             if model.features != features_before:
                 self.features.update(dict.fromkeys(model.features))
             if self.is_monitor:
-                self.table.expect(key, getattr(model, "overdue_at", math.inf))
+                self.table.expect(key, model.overdue_at)
                 if silent := self.table.silent_keys(time):
                     changes += self._advance({other: (0, stamp, False) for other, _ in silent})
             return key, answer, changes
@@ -236,20 +236,14 @@ class Fleet:
             parts += self._process(rows, groups, learn, want)
             return
 
-        def report_missing(silences: list[tuple[Hashable, float, int]]) -> None:
-            is_muted, overdue = rows.batch.is_muted, {}
-            for key, silent_from, stop in silences:
-                if (row := table.overdue_row(key, segment, silent_from, stop)) is not None:
-                    stamp = rows.stamp(start + row)
-                    overdue[key] = start + row, stamp, bool(is_muted and is_muted(key, stamp))
-            changes.extend(self._advance(overdue))
-
         gappy = {
             rows.keys[code] for code in rows.codes[start + np.flatnonzero(np.isfinite(segment.silent_from))]
         }
         while groups:
             firsts = {key: own[0] - start for key, own in groups.items() if key in gappy}
-            report_missing([(key, segment.silent_from[row], row) for key, row in firsts.items()])
+            changes += self._missing(
+                rows, segment, {key: (segment.silent_from[row], row) for key, row in firsts.items()}
+            )
             cuts = {key: table.first_suspect(key, segment, groups[key] - start) for key in firsts}
             done = self._process(
                 rows, {key: own[: cuts.get(key)] for key, own in groups.items()}, learn, want
@@ -259,7 +253,25 @@ class Fleet:
             parts += done
             groups = {key: groups[key][cut:] for key, cut in cuts.items() if cut < len(groups[key])}
         silent = table.silent_keys(segment.times.max())
-        report_missing([(key, silent_from, len(segment.times)) for key, silent_from in silent])
+        changes += self._missing(rows, segment, {key: (since, len(segment.times)) for key, since in silent})
+
+    def _missing(
+        self, rows: KeyedRows, segment: Segment, silences: dict[Hashable, tuple[float, int]]
+    ) -> list[KeyedChange]:
+        """The incidents of silences, each given by the `elapsed` at its start and the row at its end."""
+        is_muted, changes, told = rows.batch.is_muted, [], dict.fromkeys(silences, -1)
+        while told:
+            overdue = {}
+            for key, earlier in told.items():
+                if (
+                    row := self.table.overdue_row(key, segment, *silences[key])
+                ) is not None and row > earlier:
+                    stamp = rows.stamp(segment.start + row)
+                    overdue[key] = segment.start + row, stamp, bool(is_muted and is_muted(key, stamp))
+            changes += self._advance(overdue)
+            # Maintenance only moves a key's deadline on, which may then pass again within the batch.
+            told = {key: row - segment.start for key, (row, _, muted) in overdue.items() if muted}
+        return changes
 
     def _advance(self, overdue: dict[Hashable, tuple[int, Any, bool]]) -> list[KeyedChange]:
         """Tell each key's monitor how late it is, given the row, its stamp, and whether the key is muted."""
@@ -275,7 +287,7 @@ class Fleet:
         self, retired: list[tuple[Hashable, int]], stamp_of: Callable[[int], Any]
     ) -> list[KeyedChange]:
         changes = []
-        if self.is_monitor and hasattr(self.model, "close_incidents"):
+        if self.is_monitor:
             replies = self.run({key: Call("close_incidents", (stamp_of(row),)) for key, row in retired})
             changes = [
                 KeyedChange(row, one.event, one.incident, key)
@@ -410,12 +422,12 @@ class Fleet:
 
     def save(self, path: store.Pathlike, arguments: dict[str, Any], notes: dict[str, Any] | None) -> None:
         def record_of(key: Hashable) -> store.Record:
-            return _record(self._store.get(key)).with_header(**store.encoded_all(self.table.fields_of(key)))
+            return self._store.get(key)._record().with_header(**store.encoded_all(self.table.fields_of(key)))
 
         with self.lock:
             models, names = self.models, [store.encoded_key(name) for name in self.features]
             own = {"features": names, "clock": self.clock, "n_samples": models.n_samples}
-            record = _record(self.model).with_header(fleet=arguments | own | self.table.fields())
+            record = self.model._record().with_header(fleet=arguments | own | self.table.fields())
             changed = self._changed | self._lent
             self._checkpoint = store.write_fleet(
                 path, record, notes, self.table.slots, record_of, self._checkpoint, changed
@@ -443,7 +455,3 @@ class Fleet:
         finally:
             with self.lock:
                 self._store = self._store.local()
-
-
-def _record(model: Any) -> store.Record:
-    return (getattr(model, "_record", None) or model._contents)()

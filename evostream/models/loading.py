@@ -43,5 +43,4 @@ def load(path: store.Pathlike) -> Any:
 def model_of(record: store.Record) -> Any:
     if record.version == 1:
         record = record.with_header(kind="clusterer" if record.header["detector"] is None else "detector")
-    kind = KINDS[record.header["kind"]]
-    return (getattr(kind, "_from_record", None) or kind._from_contents)(record)
+    return KINDS[record.header["kind"]]._from_record(record)

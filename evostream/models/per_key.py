@@ -437,18 +437,3 @@ def _class_for(model: Any) -> type[PerKey]:
         f"not {model.__name__ + ' itself: call it' if isinstance(model, type) else type(model).__name__}. "
         "In a pipeline, wrap only that step."
     )
-
-
-if not hasattr(Monitor, "process"):  # until the monitor has the protocol itself
-
-    def _process(self: Any, batch: Batch, learn: bool = True, want: Any = None) -> Result:
-        verdicts = self.process_many(batch.table, batch.t, learn)
-        columns = {name: getattr(verdicts, name) for name in self.answers}
-        changes, blank = [KeyedChange(*one) for one in verdicts.changes], verdicts.expected.low * np.nan
-        return Result(columns, {}, verdicts.expected, blank, blank > 0, changes)
-
-    for _name, _value in {
-        "process": _process,
-        "answers": ("cluster", "score", "anomaly", "incident"),
-    }.items():
-        setattr(Monitor, _name, _value)

@@ -76,6 +76,8 @@ def require_readable(header: dict[str, Any], path: Pathlike) -> None:
 
 def encoded(value: Any) -> Any:
     """An argument, a number or a feature's name as JSON holds it."""
+    if type(value) is int or (type(value) is float and math.isfinite(value)):  # a fleet has many thousands
+        return value
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, timedelta):
