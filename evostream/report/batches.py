@@ -89,18 +89,15 @@ def as_result(model: Any, answer: Any) -> Result:
     return Result(
         columns,
         expected=answer.expected,
-        values=getattr(answer, "values", None),
-        rates=getattr(answer, "rates", None),
+        values=answer.values,
+        rates=answer.rates,
         changes=changes,
     )
 
 
-def judged(model: Any, result: Any, table: Table) -> tuple[list[Metric], np.ndarray]:
+def judged(model: Any, result: Result) -> tuple[list[Metric], np.ndarray]:
     """What a monitor held against its bands, as `History.add` takes it."""
     values, rates = result.values, result.rates
-    if values is None or np.isnan(values).all():  # until the monitor gives them
-        values = table.numbers(model.features)
-        rates = np.zeros(values.shape, bool)
     readings = np.stack([values, values, result.expected.low, result.expected.high], axis=2)
     metrics, parts = [], []
     for is_rate in False, True:

@@ -64,11 +64,7 @@ class KeyedIncident(NamedTuple):
 
     @classmethod
     def on(cls, axis: TimeAxis, key: Hashable, incident: Incident) -> KeyedIncident:
-        stamps = {
-            name: axis.time(getattr(incident, name))
-            for name in ("start", "end", "opened")
-            if hasattr(incident, name)
-        }
+        stamps = {name: axis.time(getattr(incident, name)) for name in ("start", "end", "opened")}
         return cls(key, incident._replace(**stamps))
 
     @property

@@ -227,7 +227,7 @@ class RunLog(Sink):
         self.axis = axis
         if "incident" in model.answers:
             times = self._monitors_numbers(keys) if t is None else times
-            metrics, readings = batches.judged(model, result, table)
+            metrics, readings = batches.judged(model, result)
             for change in result.changes:
                 self._note(KeyedIncident.on(axis, change.key, change.incident))
         else:

@@ -196,7 +196,7 @@ def _incident(one: KeyedIncident, axis: TimeAxis, now: float, is_monitor: bool) 
     reasons = [
         {
             "feature": feature_name(reason.feature),
-            "unit": axis.rate_unit * (reason.feature in getattr(incident, "rates", ())),
+            "unit": axis.rate_unit * (reason.feature in incident.rates),
             "share": reason.share,
             "seen": value_text(reason.value, reason.band),
             "expected": band_text(reason.band),
@@ -208,8 +208,8 @@ def _incident(one: KeyedIncident, axis: TimeAxis, now: float, is_monitor: bool) 
         state = "open" if one.end is None else "accepted" if incident.accepted else "closed"
         facts |= {
             "state": state,
-            "opened": axis.moment(getattr(incident, "opened", one.start)),
-            "real": getattr(incident, "real", None),
+            "opened": axis.moment(incident.opened),
+            "real": incident.real,
         }
     return facts | _period(one.start, one.end, axis, now)
 

@@ -73,7 +73,7 @@ def test_a_log_that_starts_late_has_the_earlier_incidents_and_the_monitors_row_n
     monitor.process_many(Columns(NAMES, X[:1500]))
     log = logged(monitor, X[1500:])
     assert log.history.table[0, FIRST] == 1500
-    assert 1200 in [one.start for one in log.incidents]
+    assert {1200, 1950} <= {one.start for one in log.incidents}
 
 
 @pytest.mark.parametrize("make", [detector, Monitor])
