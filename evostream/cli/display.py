@@ -60,9 +60,9 @@ class IncidentPrinter(Sink):
 
     name = "printed"
 
-    def __init__(self, as_json: bool) -> None:
+    def __init__(self, as_json: bool, is_saved: bool) -> None:
         self._form = "json" if as_json else "text"
-        self._lines: deque[dict[str, str]] = deque(maxlen=KEPT_LINES)
+        self._lines: deque[dict[str, str]] = deque(maxlen=KEPT_LINES if is_saved else 0)
 
     def open(self, model: Any, state: Any) -> None:
         for line in state or ():
@@ -77,7 +77,7 @@ class IncidentPrinter(Sink):
         left, count = unread(sys.stdout, MOMENT_SECONDS)[0] if self._lines else 0, 0
         for line in reversed(self._lines):
             count += left > 0
-            left -= len(line[self._form].encode(sys.stdout.encoding, "replace")) + 1
+            left -= len(line[self._form].encode(errors="replace")) + 1
         while len(self._lines) > count:
             self._lines.popleft()
         return list(self._lines)

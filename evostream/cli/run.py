@@ -52,7 +52,8 @@ def run(flags: dict[str, Any]) -> None:
 def watch(flags: dict[str, Any]) -> None:
     if flags["output"] == "-":
         raise UsageError("Standard output is for the incidents. Give --output the name of a file.")
-    _run("monitor", flags, [IncidentPrinter(flags["as_json"])], prints=True)
+    printer = IncidentPrinter(flags["as_json"], is_saved=flags["model"] is not None and not flags["freeze"])
+    _run("monitor", flags, [printer], prints=True)
 
 
 def _run(kind: str, flags: dict[str, Any], sinks: list[Sink], prints: bool) -> None:
@@ -77,7 +78,7 @@ def _run(kind: str, flags: dict[str, Any], sinks: list[Sink], prints: bool) -> N
 
 def replay(config: Path, as_json: bool, strict: bool, report: Path | None) -> None:
     settings = load_config(config)
-    keywords: dict[str, Any] = {"config": config, "strict": strict, "evaluate": True, "quiet": True}
+    keywords: dict[str, Any] = {"config": config, "strict": strict, "evaluate": True}
     with _stopping() as signals:
         title = config.name if report else None
         summary = evostream.run("detector", report=report, title=title, sinks=_bar(True), **keywords)

@@ -8,6 +8,8 @@ a crash does no harm.
 from __future__ import annotations
 
 import json
+import os
+import shutil
 import time
 import uuid
 from collections.abc import Hashable
@@ -80,10 +82,13 @@ def verdicts_in(table: Path, model: Any, config: Config, messages: Messages) -> 
 def send(path: Path, verdict: dict[str, Any]) -> bool:
     """Returns whether it has been saved. If not, the run that holds the model will save it later."""
     inbox = beside(path, "feedback")
-    inbox.mkdir(exist_ok=True)
     letter = inbox / f"{time.time_ns():020}-{uuid.uuid4().hex}.json"
-    letter.with_suffix(".tmp").write_text(json.dumps(verdict), "utf-8")
-    letter.with_suffix(".tmp").rename(letter)
+    inbox.mkdir(exist_ok=True)
+    _give_rights_of(inbox.parent, inbox)
+    (draft := letter.with_suffix(".tmp")).touch()
+    _give_rights_of(path, draft)
+    draft.write_text(json.dumps(verdict), "utf-8")
+    draft.rename(letter)
     deadline = time.monotonic() + PATIENCE_SECONDS
     while letter.exists():
         if time.monotonic() > deadline:
@@ -101,6 +106,13 @@ def send(path: Path, verdict: dict[str, Any]) -> bool:
     return True
 
 
+def _give_rights_of(original: Path, path: Path) -> None:
+    """A service must be able to take what root has left for it, and rows must stay as private as the model."""
+    with suppress(OSError, AttributeError):  # only root may change an owner, and Windows has none
+        shutil.copymode(original, path)
+        os.chown(path, original.stat().st_uid, original.stat().st_gid)
+
+
 class Inbox:
     """For the holder of a model's lock."""
 
@@ -109,25 +121,29 @@ class Inbox:
         self._folder = beside(path, "feedback")
         self._model = model
         self._messages = messages
-        self._applied: set[Path] = set()
+        self._applied: list[Path] = []
+        self._seen: set[Path] = set()  # so that one which cannot be deleted is not taken again and again
 
     def apply(self) -> bool:
         """Give the model the verdicts that have come, in their order. Returns whether there were any."""
         before = len(self._applied)
-        for letter in sorted(set(self._folder.glob("*.json")) - self._applied):
+        for letter in sorted(set(self._folder.glob("*.json")) - self._seen):
+            self._seen.add(letter)
             try:
                 self._messages.tell(self._give(json.loads(letter.read_text("utf-8"))))
-                self._applied.add(letter)
-            except (ValueError, TypeError, LookupError) as error:
+                self._applied.append(letter)
+            except (OSError, ValueError, TypeError, LookupError) as error:
                 self._messages.warn(f"A verdict was refused: {error}")
-                letter.with_suffix(".refused").write_text(str(error), "utf-8")
-                letter.unlink()
+                with suppress(OSError):
+                    letter.with_suffix(".refused").write_text(str(error), "utf-8")
+                    letter.unlink()
         return len(self._applied) > before
 
     def clear(self) -> None:
         """Once the model has been saved."""
         while self._applied:
-            self._applied.pop().unlink(missing_ok=True)
+            with suppress(OSError):  # which is no reason to stop watching
+                self._applied.pop(0).unlink()
 
     def _give(self, verdict: dict[str, Any]) -> str:
         model, is_fleet = self._model, bool(key_columns(self._model))

@@ -11,7 +11,7 @@ from evostream.io.errors import InputError, UsageError, listed
 from evostream.io.output.row_sink import RowSink
 from evostream.io.sink import Sink
 from evostream.io.table_source import TableSource
-from evostream.models.protocol import open_incidents
+from evostream.models.protocol import open_incidents, template
 from evostream.runner import models, wiring
 from evostream.runner.answering import Answerer
 from evostream.runner.checkpoints import ModelFile, Record, open_model, open_notes
@@ -62,6 +62,10 @@ class Job:
             model, is_changed = models.resumed_model(start, name, given, config, by)
         else:
             model, is_changed = models.new_model(given, config, by), False
+        if options.saved_to and not getattr(template(model), "learn", True):
+            raise UsageError(
+                f"{name} holds a detector with learn=False. Add --freeze, or save and give its clusterer instead."
+            )
         self._file = ModelFile(options.saved_to, model, notes, self._record) if options.saved_to else None
         if self._file:
             self._file.is_changed = is_changed or not saved

@@ -56,6 +56,7 @@ class Loop:
         with Checkpoints(self._save, save_every, self._take_verdicts) as checkpoints:
             try:
                 with checkpoints.change(may_save=False):
+                    self._take_verdicts()
                     for sink in sinks:
                         sink.open(self._answerer.model, self.record.sinks.get(sink.name))
                         self._sinks.append(sink)

@@ -84,9 +84,8 @@ def new_model(given: Any, config: Config, by: list[str]) -> Any:
             model = own.clone(getattr(config, kind).given | categorical)
         if not by:
             return model
-        limit = config.data.max_keys or getattr(given, "max_keys", 0)
-        names = getattr(given, "by", by[0] if len(by) == 1 else by)
-        return evostream.PerKey(model, by=names, **({} if limit == 0 else {"max_keys": limit}))
+        names = given.by if key_columns(given) == by else by[0] if len(by) == 1 else by
+        return evostream.PerKey(model, by=names, **_key_limit(given, config))
 
 
 def wanted_settings(given: Any, config: Config) -> dict[str, Any]:
@@ -105,9 +104,10 @@ def resumed_model(saved: Any, name: object, given: Any, config: Config, by: list
     kind, wanted = kind_of(given), wanted_settings(given, config)
     _require_kind(saved, name, kind)
     _require_keys(saved, name, by)
-    limit = config.data.max_keys
-    if is_changed := bool(by) and limit not in (None, saved.max_keys):
-        saved = saved.clone({"max_keys": limit}, include_attributes=True)
+    limit = _key_limit(given, config)
+    if is_changed := any(most != saved.max_keys for most in limit.values()):
+        with _blaming(config):
+            saved = saved.clone(limit, include_attributes=True)
     own = settings_of(saved)
     for setting in [setting for setting in wanted if setting in own]:
         was, value = setting_text(own[setting]), wanted[setting]
@@ -139,6 +139,15 @@ def share_state(given: Any, model: Any) -> None:
     if kind_of(given) == "detector" and not key_columns(given):
         given.clusterer.__dict__ = model.clusterer.__dict__
     given.__dict__ = model.__dict__
+
+
+def _key_limit(given: Any, config: Config) -> dict[str, int | None]:
+    """The argument `max_keys`, if the config or a given fleet states one."""
+    if config.data.max_keys is not None:
+        return {"max_keys": config.data.max_keys}
+    if key_columns(given) and given.max_keys != evostream.PerKey(given.model, given.by).max_keys:
+        return {"max_keys": given.max_keys}
+    return {}
 
 
 def _blank(kind: str) -> Any:

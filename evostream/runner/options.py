@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -70,6 +71,8 @@ def read_keywords(keywords: dict[str, Any], source: Any, output: Any) -> tuple[O
         raise TypeError(f"run() has no keyword {name!r}. {suggestion(name, [*names, *OPTIONS])}")
     own = {name: keywords[name] for name in names if keywords.get(name) is not None}
     own |= {name: Path(own[name]) for name in own.keys() & {"checkpoint", "report", "config"}}
+    if isinstance(own.get("save_every"), timedelta):
+        own["save_every"] = own["save_every"].total_seconds()
     options = Options(**own)
     config = load_config(options.config) if options.config else Config()
     if source is not None or options.evaluate:  # which take the place of the server that a config names

@@ -25,6 +25,7 @@ from evostream import (
 from evostream.io.base import Source
 from evostream.io.opening import make_source
 from evostream.io.options import TableOptions
+from tests.cli.support import wait_for
 from tests.runner.support import FAULT_START, STEP, Kept, events, fleet, of_the_fault, series
 
 TABLE = series()
@@ -105,6 +106,27 @@ def test_a_model_names_its_own_columns():
     model = PerKey(Monitor(time_key="at", categorical=["zone"]), by="host")
     assert run(model, table).features == ["cpu", "disk"]
     assert sorted(model) == ["a", "b"]
+
+
+def test_a_given_fleets_limit_changes_a_saved_ones_but_its_default_does_not():
+    for limit, saved in [({"max_keys": 5}, 5), ({"max_keys": None}, None), ({}, None)]:
+        run(PerKey(Monitor(), by="host", **limit), fleet(rows=5), checkpoint="m.evo", time="at")
+        assert load("m.evo").max_keys == saved
+
+
+def test_a_detector_that_does_not_learn_has_nothing_to_save():
+    with pytest.raises(ValueError, match="learn=False"):
+        run(MultivariateGaussianAnomaly(EvolvingGaussianClusterer(), learn=False), TABLE, checkpoint="m.evo")
+
+
+def test_a_save_follows_soon_after_a_page(monkeypatch):
+    monkeypatch.setattr("evostream.runner.checkpoints.MOST_SHARE_SAVING", 1)
+
+    def rows():
+        yield from (TABLE[:100], TABLE[100:1220])
+        wait_for(lambda: load("m.evo").n_samples == 1220)
+
+    run(Monitor(), rows(), checkpoint="m.evo", time="at", save_every=timedelta(days=1))
 
 
 def test_by_makes_a_fleet():
