@@ -107,7 +107,7 @@ def send(path: Path, verdict: dict[str, Any]) -> bool:
 
 
 def _give_rights_of(original: Path, path: Path) -> None:
-    """A service must be able to take what root has left for it, and rows must stay as private as the model."""
+    """A service must be able to take what root has left it, and rows must be as private as the model."""
     with suppress(OSError, AttributeError):  # only root may change an owner, and Windows has none
         shutil.copymode(original, path)
         os.chown(path, original.stat().st_uid, original.stat().st_gid)

@@ -64,7 +64,7 @@ class Job:
             model, is_changed = models.new_model(given, config, by), False
         if options.saved_to and not getattr(template(model), "learn", True):
             raise UsageError(
-                f"{name} holds a detector with learn=False. Add --freeze, or save and give its clusterer instead."
+                f"{name} holds a detector with learn=False. Add --freeze, or give its clusterer instead."
             )
         self._file = ModelFile(options.saved_to, model, notes, self._record) if options.saved_to else None
         if self._file:
