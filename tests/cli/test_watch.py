@@ -6,6 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from evostream import Columns, Monitor, load
@@ -133,6 +134,14 @@ def test_settings_reach_the_monitor_and_freeze_saves_nothing(evostream):
     [
         ("-o -", "Standard output is for the incidents"),
         ("--sensitivity -1", "sensitivity"),
+        ("--direction sideways", "--direction: give up, down or both"),
+        ("--direction up --direction cpu=down", "but not both"),
+        ("--min-change cpu=much", "--min-change: give a number"),
+        ("--min-change -1", "min_change must be"),
+        ("--min-duration 1.5", "--min-duration: give a time with a unit"),
+        ("--accept-after 0", "accept_after must be"),
+        ("--prometheus http://127.0.0.1:1 --query a=b", "either files or --prometheus"),
+        ("--query a=b", "Give --prometheus URL"),
         ("--metrics nine", "Give --metrics a port"),
         ("--model detector.evo", "holds no monitor"),
     ],
@@ -141,6 +150,73 @@ def test_bad_usage(evostream, flags, message):
     Path("few.csv").write_text(HEADER + LINES[0])
     evostream("run", "few.csv", "--model", "detector.evo")
     assert message in evostream(*WATCH, *flags.split(), status=2).err
+
+
+def test_each_of_the_shops_faults_is_printed_once_with_its_start_end_and_metric(evostream):
+    shop = pd.read_csv(ROOT / "datasets/shop.csv", parse_dates=["time"])
+    starts, ends = (shop.time[shop.label.diff() == change].tolist() for change in (1, -1))
+    printed = evostream("watch", ROOT / "datasets/shop.csv", "--time", "time").out.splitlines()
+    expected = [
+        (moment, event, f"#{number}", metric)
+        for number, (start, end, metric) in enumerate(
+            zip(starts, ends, ["latency", "requests", "cpu", "latency"], strict=True)
+        )
+        for moment, event in ((start, "open"), (end, "close"))
+    ]
+    assert len(printed) == len(expected)
+    for line, (moment, event, number, metric) in zip(printed, expected, strict=True):
+        assert (line.split()[2:4], metric in line) == ([event, number], True)
+        assert abs(pd.Timestamp(line[:19]) - moment) <= pd.Timedelta("10min"), line
+
+
+@pytest.mark.parametrize(
+    ("flags", "pages"),
+    [
+        ("--direction up", True),
+        ("--direction down", False),
+        ("--direction cpu=down", True),
+        ("--direction cpu=up,Disk=down", False),
+        ("--min-change cpu=20 --min-change disk=5", True),
+        ("--min-change 20", False),
+        ("--min-duration 1h", True),
+        ("--min-duration disk=300m", False),
+        ("--min-duration 60", False),
+    ],
+)
+def test_what_is_worth_a_page(evostream, flags, pages):
+    found = events(evostream(*WATCH, "--json", *flags.split()).out)
+    assert any(1195 <= one["start"] / 300 <= 1240 for one in found) == pages
+
+
+def test_a_lasting_change_is_accepted_when_told(evostream):
+    assert "now taken as normal" in evostream(*WATCH, "--accept-after", "1h").out
+    assert "now taken as normal" not in evostream(*WATCH).out
+
+
+def test_a_setting_for_a_metric_that_is_not_there_is_doubted(evostream):
+    assert "Did you mean 'disk'?" in evostream(*WATCH, "--direction", "disc=up").err
+
+
+@pytest.mark.parametrize("keys", [(), ("--by", "host")])
+def test_the_settings_for_paging_change_a_saved_model_and_stay(evostream, keys):
+    def watch(stop, *flags):
+        Path("in.csv").write_text("host," + HEADER + "".join("a," + line for line in LINES[:stop]))
+        return evostream(*WATCH, "--model", "m.evo", *keys, *flags).out
+
+    watch(1100)
+    Path("a.toml").write_text('[monitor]\nmin_change = {cpu = 3}\naccept_after = "2d"')
+    watch(1100, "--direction", "disk=down", "--sensitivity", 0.5, "--min-duration", 2, "--config", "a.toml")
+    assert "disk" not in watch(1500)
+    saved = load("m.evo")["a"] if keys else load("m.evo")
+    settings = (
+        saved.direction,
+        saved.sensitivity,
+        saved.min_duration,
+        saved.min_change,
+        saved.accept_after.days,
+    )
+    assert settings == ({"disk": "down"}, 0.5, 2, {"cpu": 3}, 2)
+    assert "direction disk=down" in evostream("inspect", "m.evo").out
 
 
 def test_replay_counts_the_shops_incidents(evostream):
