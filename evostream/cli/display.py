@@ -28,7 +28,7 @@ def moment_text(stamp: Any, zone: str = "") -> str:
 def reasons_text(incident: Any) -> str:
     return "; ".join(
         reason_text(
-            f"{name} (its rate)" if name in getattr(incident, "rates", ()) else name,
+            f"{name} (its rate)" if name in incident.rates else name,
             incident.seen[name],
             band,
         )

@@ -20,7 +20,7 @@ from evostream.rounding import key_text, shares_text, spread
 from evostream.runner.checkpoints import open_model
 from evostream.runner.feedback import find_key
 from evostream.runner.maintenance import unix_seconds
-from evostream.runner.models import key_columns, kind_of, settings_of
+from evostream.runner.models import key_columns, kind_of, samples_of, settings_of
 from evostream.runner.stopwatch import watching_compiles
 
 # As many as fit across a wide terminal, and down it.
@@ -76,7 +76,7 @@ def describe_fleet(fleet: Any) -> dict[str, Any]:
     """With its keys in order of concern: an open incident, then the highest score, then the most rows."""
     keys = []
     for key, model in members(fleet):
-        entry = {"key": key_text(key), "rows": getattr(model, "n_rows", model.n_samples)}
+        entry = {"key": key_text(key), "rows": samples_of(model)}
         entry["clusters"] = len(model.clusterer.clusters)
         if kind_of(model) == "monitor":
             chief = max(model.incidents, key=lambda one: (one.end is None, one.peak), default=None)
@@ -100,7 +100,7 @@ def describe_fleet(fleet: Any) -> dict[str, Any]:
 def _outline(model: Any) -> dict[str, Any]:
     return {
         "kind": kind_of(model),
-        "samples": model.n_samples,
+        "samples": samples_of(model),
         "features": list(map(str, model.features)),
         "categorical": list(map(str, model.categorical or ())),
         "settings": {
@@ -138,7 +138,7 @@ def _incident(incident: Any) -> dict[str, Any]:
         "kind": incident.kind,
         "peak": incident.peak,
         "accepted": incident.accepted,
-        "real": getattr(incident, "real", None),
+        "real": incident.real,
         "reasons": {str(feature): share for feature, share in incident.reasons.items()},
         "sentence": reasons_text(incident),
     }

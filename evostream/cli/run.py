@@ -29,7 +29,7 @@ from evostream.io.sink import Sink
 from evostream.models.protocol import members
 from evostream.runner.evaluation import RECENT_SAMPLES
 from evostream.runner.messages import silenced
-from evostream.runner.models import key_columns, kind_of
+from evostream.runner.models import key_columns, kind_of, samples_of
 from evostream.runner.signals import StopSignals
 from evostream.runner.summary import Summary
 
@@ -69,7 +69,7 @@ def _run(kind: str, flags: dict[str, Any], sinks: list[Sink], prints: bool) -> N
             return
         facts = _input_facts(summary) | _model_facts(summary) | _speed(summary)
         if checkpoint is not None and checkpoint.exists():
-            facts["model"] = f"{checkpoint}, with {summary.model.n_samples:,} samples"
+            facts["model"] = f"{checkpoint}, with {samples_of(summary.model):,} samples"
         if flags["report"] is not None:
             facts["report"] = str(flags["report"])
         with unless_hung_up():

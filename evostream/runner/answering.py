@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from datetime import timedelta
 from typing import Any
 
@@ -58,7 +58,10 @@ class Batcher:
 
 
 class Answerer:
-    """`explains` and `bands` add columns, and `details` asks for reasons and bands in each result."""
+    """`explains` and `bands` add columns, and `details` asks for reasons and bands in each result.
+
+    `stated` are the settings that this run's options gave, as against those that came with the model.
+    """
 
     def __init__(
         self,
@@ -70,10 +73,12 @@ class Answerer:
         bands: bool = False,
         details: bool = False,
         maintenance: Maintenance | None = None,
+        stated: Collection[str] = (),
     ) -> None:
         self.model = model
         self.learns = learns
         self._warn = messages.warn
+        self._stated = stated
         # The metrics that a setting names, until a first batch has shown whether there are any such.
         self._named = {name: own for name, own in settings_of(model).items() if isinstance(own, Mapping)}
         self._batcher = Batcher(model)
@@ -113,7 +118,7 @@ class Answerer:
             self._process(self._batcher.batch(samples, samples.usable), True, ())
 
     def _check_names(self, samples: Samples) -> None:
-        """Metrics are named as columns are, in any letter case. An unknown one may yet come, or be a slip."""
+        """Metrics are named as columns are, in any letter case. A slip would leave the real one paging."""
         named, self._named = self._named, {}
         for setting, values in named.items():
             known = [
@@ -130,7 +135,10 @@ class Answerer:
             setattr(self.model, setting, spelled)
             for name in (name for name in spelled if name not in known):
                 hint = suggestion(str(name), dict.fromkeys(map(str, known)))
-                self._warn(f"{setting} is set for {name!r}, which is no metric of these rows. {hint}")
+                doubt = f"{setting} is set for {name!r}, which is no metric of these rows. {hint}"
+                if setting in self._stated and samples.rows.table.format != "jsonl":  # where it may yet come
+                    raise UsageError(doubt)
+                self._warn(doubt)
 
     def _muted(self, batch: Batch) -> Batch:
         if self._maintenance is None:

@@ -15,6 +15,7 @@ from pydantic import BaseModel, ValidationError
 
 import evostream
 from evostream.io.errors import InputError, UsageError
+from evostream.runner.models import samples_of
 
 # The record's key among a model's notes, which may also hold a user's own.
 NOTE = "run"
@@ -109,7 +110,7 @@ class ModelFile:
         text = json.dumps(dict(record))
         if self.path is None:
             return
-        if (self.is_changed or text != self._saved) and (self.model.n_samples or self.path.exists()):
+        if (self.is_changed or text != self._saved) and (samples_of(self.model) or self.path.exists()):
             save_model(self.model, self.path, self._notes | {NOTE: dict(record)})
             self.is_changed, self._saved = False, text
 

@@ -42,7 +42,7 @@ class Job:
         saved = path if path and (path.exists() or options.freeze) else None
         start, name = (open_model(saved), saved) if saved else (given, "The model")
         notes, self._record = open_notes(saved) if saved and not options.freeze else ({}, Record())
-        has_learned = bool(saved or getattr(given, "n_samples", 0))
+        has_learned = bool(saved or models.samples_of(given))
         if options.freeze and not has_learned:
             raise UsageError("--freeze needs a model file. Name it with --model.")
         if config.data.by is None and config.prometheus.url is None:
@@ -74,7 +74,7 @@ class Job:
         self._use(models.scoring_with(model, given, config) if self._saves_clusterer else model)
         if saved:
             verb = "Answering" if options.freeze else "Going on"
-            messages.tell(f"{verb} from {saved}, which holds {model.n_samples:,} samples.")
+            messages.tell(f"{verb} from {saved}, which holds {models.samples_of(model):,} samples.")
 
     def run(self, more_sinks: list[Sink]) -> Summary:
         options, source, summary = self._options, self._source, self._summary
@@ -118,6 +118,7 @@ class Job:
             bands=bool(self._output),
             details=options.metrics is not None or any(sink.needs_reasons for sink in sinks),
             maintenance=self._maintenance,
+            stated=self._config.monitor.given,
         )
         self._drop_removed_features(answerer)
         inbox = Inbox(options.saved_to, summary.model, self._messages) if options.saved_to else None

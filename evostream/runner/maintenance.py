@@ -20,10 +20,10 @@ from evostream.rounding import key_text
 
 def unix_seconds(stamps: Any) -> np.ndarray:
     """Dates, and numbers that count from 1970 in any unit, in seconds. Other numbers stay as they are."""
-    stamps = np.asarray(stamps)
-    if stamps.dtype.kind in "MO":
-        return stamps.astype("datetime64[us]").astype(np.int64) / 1e6
-    return stamps / 1000.0 ** np.searchsorted([1e11, 1e14, 1e17], stamps)
+    from evostream.models import clock  # with the models, which a mistake in a command need not wait for
+
+    kind, times = clock.read_stamps(stamps, len(stamps))
+    return clock.in_seconds(times) if kind == clock.NUMBERS else times
 
 
 class Window(Section):

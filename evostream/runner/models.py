@@ -44,11 +44,16 @@ def key_columns(model: Any) -> list[str]:
     return list(map(str, by if isinstance(by, list | tuple) else [by]))
 
 
+def samples_of(model: Any) -> int:
+    """How many it has had. A monitor does not learn those of a fault, but it has had them."""
+    return 0 if isinstance(model, str) else model.n_rows if kind_of(model) == "monitor" else model.n_samples
+
+
 def settings_of(model: Any) -> dict[str, Any]:
     """Under their names in a config."""
     own, kind = template(model), kind_of(model)
     if kind == "monitor":
-        return {name: getattr(own, name, None) for name in MonitorSection.model_fields}
+        return {name: getattr(own, name) for name in MonitorSection.model_fields}
     settings = {name: getattr(own.clusterer, name, None) for name in ClustererSection.model_fields}
     return settings | {
         name: getattr(own, name) for name in DetectorSection.model_fields if kind == "detector"
@@ -152,7 +157,7 @@ def _key_limit(given: Any, config: Config) -> dict[str, int | None]:
 
 def _blank(kind: str) -> Any:
     if kind == "monitor":
-        return evostream.PerKey(evostream.Monitor(), by=0).model
+        return evostream.Monitor()
     return (
         evostream.MultivariateGaussianAnomaly()
         if kind == "detector"

@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from evostream import PerKey, load
+from evostream.runner.models import samples_of
 from tests.cli.support import ROOT, answers, points, records, write_table
 from tests.io.support import pipe
 
@@ -280,7 +281,7 @@ def test_a_checkpoint_of_release_0_2_goes_on(evostream, command):
         shutil.copy(Path(__file__).with_name("resumed_by_0.2") / f"{command}.{name}", name)
     first = Path("out.csv").read_text()
     evostream(command, write_table("in.csv", VALUES), "-o", "out.csv", *RESUME)
-    assert load("m.evo").n_samples == 60
+    assert samples_of(load("m.evo")) == 60
     assert Path("out.csv").read_text().startswith(first)
     assert [float(row["x"]) for row in records(Path("out.csv").read_text())] == VALUES[:, 0].tolist()
 

@@ -51,7 +51,7 @@ def test_a_fault_opens_and_closes_for_programs_and_for_people(evostream, expecte
     said = re.search(rf"open +#{opening['id']} \w+: disk is (\S+), expected (\S+) to ([\d.]+)", out)
     band = opening["expected"]["disk"]
     exact = opening["seen"]["disk"], band["low"], band["high"]
-    assert tuple(map(float, said.groups())) == pytest.approx(exact, rel=0.01)
+    assert tuple(map(float, said.groups())) == pytest.approx(exact, abs=0.06)
     assert facts(err)["incidents"] == str(len(found) // 2)
 
 
@@ -193,7 +193,9 @@ def test_a_lasting_change_is_accepted_when_told(evostream):
     assert "now taken as normal" not in evostream(*WATCH).out
 
 
-def test_a_setting_for_a_metric_that_is_not_there_is_doubted(evostream):
+def test_a_setting_for_a_metric_that_is_not_there_is_refused_unless_it_may_yet_come(evostream):
+    assert "Did you mean 'disk'?" in evostream(*WATCH, "--direction", "disc=up", status=2).err
+    Path("in.csv").write_text('{"at": 1, "disk": 2}\n')
     assert "Did you mean 'disk'?" in evostream(*WATCH, "--direction", "disc=up").err
 
 

@@ -9,6 +9,7 @@ import pytest
 from evostream import load, read_notes
 from evostream.runner import feedback
 from evostream.runner.checkpoints import locked
+from evostream.runner.models import samples_of
 from tests.cli.support import wait_for
 from tests.runner.support import FAULT_START, STEP, events, fleet, of_the_fault, series
 
@@ -49,7 +50,7 @@ def test_a_labelled_file_moves_scores_as_the_library_does(evostream, flags):
     )
     assert after.score[0] > before.score[0]
     assert after.score[1] < before.score[1]
-    assert (read_notes("m.evo"), load("m.evo").n_samples) == (notes, 2000)
+    assert (read_notes("m.evo"), samples_of(load("m.evo"))) == (notes, 2000)
 
 
 @pytest.mark.parametrize(("verdict", "pages"), [("--expected", ["a"]), ("--real", ["a", "b"])])
@@ -76,7 +77,7 @@ def test_a_running_watch_takes_a_verdict_on_an_incident_that_it_has_not_saved(ev
     assert "has taken" in evostream("feedback", "m.evo", "--incident", closed[0]["id"], "--expected").err
     assert [one.real for one in load("m.evo").incidents if one.id == closed[0]["id"]] == [False]
     out, _ = watch.communicate("".join(lines[1500:]))
-    assert (watch.returncode, of_the_fault(events(out), AGAIN), load("m.evo").n_samples) == (0, [], 2100)
+    assert (watch.returncode, of_the_fault(events(out), AGAIN), samples_of(load("m.evo"))) == (0, [], 2100)
     assert list(Path(".m.evo.feedback").iterdir()) == []
 
 

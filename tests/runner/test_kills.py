@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from evostream import load
+from evostream.runner.models import samples_of
 from tests.cli.support import wait_for
 from tests.runner.support import events, fleet, series
 
@@ -70,11 +71,11 @@ def test_every_row_is_learned_and_written_once_and_no_incident_is_lost(evostream
             process.kill()
         ends.append(process.wait())
         feeder.join()
-        saved.add(load("m.evo").n_samples if size_of("m.evo") else 0)
+        saved.add(samples_of(load("m.evo")) if size_of("m.evo") else 0)
     assert (ends[-1], set(ends) <= {0, -signal.SIGKILL}) == (0, True), process.stderr.read()
     assert len(saved - {0, len(table)}) >= 2, "the kills came too early or too late to test anything"
     assert Path("out.csv").read_bytes() == Path("whole.csv").read_bytes()
-    assert load("m.evo").n_samples == len(table)
+    assert samples_of(load("m.evo")) == len(table)
     # What was printed after the last save is printed again.
     assert events("\n".join(dict.fromkeys(Path("printed").read_text().splitlines()))) == events(unbroken)
     assert unbroken or "run" in line

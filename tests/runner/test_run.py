@@ -25,6 +25,7 @@ from evostream import (
 from evostream.io.base import Source
 from evostream.io.opening import make_source
 from evostream.io.options import TableOptions
+from evostream.runner.models import samples_of
 from tests.cli.support import wait_for
 from tests.runner.support import FAULT_START, STEP, Kept, events, fleet, of_the_fault, series
 
@@ -81,7 +82,7 @@ def test_the_callers_model_is_the_one_that_ran_also_after_a_restart(make):
         table[:stop].to_csv("in.csv", index=False)
         model = make()
         summary = run(model, "in.csv", checkpoint="m.evo", time="at")
-        assert model.n_samples == summary.model.n_samples == load("m.evo").n_samples == stop
+        assert samples_of(model) == samples_of(summary.model) == samples_of(load("m.evo")) == stop
     assert summary.rows == 80
 
 
@@ -124,7 +125,7 @@ def test_a_save_follows_soon_after_a_page(monkeypatch):
 
     def rows():
         yield from (TABLE[:100], TABLE[100:1220])
-        wait_for(lambda: load("m.evo").n_samples == 1220)
+        wait_for(lambda: samples_of(load("m.evo")) == 1220)
 
     run(Monitor(), rows(), checkpoint="m.evo", time="at", save_every=timedelta(days=1))
 
@@ -184,9 +185,9 @@ def test_an_event_that_a_callback_failed_on_comes_again():
 
     with pytest.raises(ConnectionError):
         run(Monitor(), rows(), checkpoint="m.evo", time="at", on_incident=fail, save_every=1e-9)
-    assert load("m.evo").n_samples == 1200
+    assert samples_of(load("m.evo")) == 1200
     run(Monitor(), rows(), checkpoint="m.evo", time="at", on_incident=(found := []).append)
-    assert (len(of_the_fault(found)), load("m.evo").n_samples) == (1, 1500)
+    assert (len(of_the_fault(found)), samples_of(load("m.evo"))) == (1, 1500)
 
 
 def test_a_half_written_line_is_answered_but_pages_nobody_and_is_not_saved():
@@ -195,7 +196,7 @@ def test_a_half_written_line_is_answered_but_pages_nobody_and_is_not_saved():
     shown, pager = Kept(), Kept(pages=True)
     pager.name = "pager"
     run(Monitor(), "in.csv", checkpoint="m.evo", time="at", sinks=[shown, pager])
-    assert (shown.rows, pager.rows, load("m.evo").n_samples) == (1101, 1100, 1100)
+    assert (shown.rows, pager.rows, samples_of(load("m.evo"))) == (1101, 1100, 1100)
     assert shown.batches[-1].columns["anomaly"].tolist() == [True]
 
 
@@ -213,7 +214,7 @@ def test_an_interrupt_saves_and_then_reaches_the_program():
         assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     finally:
         signal.signal(signal.SIGINT, handler)
-    assert load("m.evo").n_samples == 300
+    assert samples_of(load("m.evo")) == 300
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
@@ -234,7 +235,7 @@ def test_it_runs_in_another_thread():
     thread = threading.Thread(target=run, args=("detector", TABLE, None, "m.evo", "at"))
     thread.start()
     thread.join()
-    assert load("m.evo").n_samples == 1500
+    assert samples_of(load("m.evo")) == 1500
 
 
 class Backfill(Source):
