@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from datetime import timedelta
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 
 import evostream
 from evostream.io.base import Messages, Samples
-from evostream.io.errors import UsageError, suggestion
+from evostream.io.errors import UsageError, listed, suggestion
 from evostream.io.parsing.columns import tidy_name
 from evostream.io.sink import Answers, IncidentEvent
 from evostream.models.protocol import BLANK, Batch
@@ -61,6 +61,7 @@ class Answerer:
     """`explains` and `bands` add columns, and `details` asks for reasons and bands in each result.
 
     `stated` are the settings that this run's options gave, as against those that came with the model.
+    `declared` are all the features that the source will ever have, if that is known.
     """
 
     def __init__(
@@ -74,10 +75,11 @@ class Answerer:
         details: bool = False,
         maintenance: Maintenance | None = None,
         stated: Collection[str] = (),
+        declared: Collection[Hashable] | None = None,
     ) -> None:
         self.model = model
         self.learns = learns
-        self._warn = messages.warn
+        self._messages = messages
         self._stated = stated
         # The metrics that a setting names, until a first batch has shown whether there are any such.
         self._named = {name: own for name, own in settings_of(model).items() if isinstance(own, Mapping)}
@@ -88,17 +90,13 @@ class Answerer:
         self._needs_dates = isinstance(settings_of(model).get("half_life"), timedelta)
         wanted = {"reasons": explains or details, "expected": self._has_bands or details}
         self._want = (*model.answers, *filter(wanted.get, wanted))
-        self._pending: list[Any] = []  # changes that came between batches
-
-    def note(self, changes: Iterable[Any]) -> None:
-        """Tell of these changes with the next batch."""
-        self._pending += changes
+        self._declared = declared if "incident" in model.answers else None
 
     def answer(self, samples: Samples, share_read: float | None = None) -> Answers:
         """Answer each usable row, and then learn it."""
         batch = result = None
         columns = {name: np.empty(0, BLANK[name].dtype) for name in self.model.answers}
-        changes, self._pending = self._pending, []
+        changes = self._drop_undeclared()
         if samples.usable.any():
             self._check_names(samples)
             batch = self._muted(self._batcher.batch(samples, samples.usable))
@@ -116,6 +114,16 @@ class Answerer:
         """With no work for answers."""
         if samples.usable.any() and not samples.is_provisional:
             self._process(self._batcher.batch(samples, samples.usable), True, ())
+
+    def _drop_undeclared(self) -> list[Any]:
+        """A query that has been taken out of the command is not a metric that has gone missing."""
+        declared, self._declared = self._declared, None
+        if declared is None or not (
+            removed := [name for name in self.model.features if name not in declared]
+        ):
+            return []
+        self._messages.tell(f"No longer watching {listed(removed)}.")
+        return list(self.model.drop(*removed))
 
     def _check_names(self, samples: Samples) -> None:
         """Metrics are named as columns are, in any letter case. A slip would leave the real one paging."""
@@ -138,7 +146,7 @@ class Answerer:
                 doubt = f"{setting} is set for {name!r}, which is no metric of these rows. {hint}"
                 if setting in self._stated and samples.rows.table.format != "jsonl":  # where it may yet come
                     raise UsageError(doubt)
-                self._warn(doubt)
+                self._messages.warn(doubt)
 
     def _muted(self, batch: Batch) -> Batch:
         if self._maintenance is None:

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, cast
 
 from evostream.io.config import Config
-from evostream.io.errors import InputError, UsageError, listed
+from evostream.io.errors import InputError, UsageError
 from evostream.io.output.row_sink import RowSink
 from evostream.io.sink import Sink
 from evostream.io.table_source import TableSource
@@ -119,8 +119,8 @@ class Job:
             details=options.metrics is not None or any(sink.needs_reasons for sink in sinks),
             maintenance=self._maintenance,
             stated=self._config.monitor.given,
+            declared=self._source.declared_features,
         )
-        self._drop_removed_features(answerer)
         inbox = Inbox(options.saved_to, summary.model, self._messages) if options.saved_to else None
         loop = Loop(self._source, answerer, self._record, summary, self._file, inbox, saves_midway)
         if options.metrics is not None:
@@ -131,15 +131,6 @@ class Job:
             loop.run(sinks, self._signals, options.save_every)
         finally:
             summary.counts = loop.counts()
-
-    def _drop_removed_features(self, answerer: Answerer) -> None:
-        """A query that has been taken out of the command is not a metric that has gone missing."""
-        declared, model = self._source.declared_features, self._summary.model
-        if declared is None or "incident" not in model.answers:
-            return
-        if removed := [feature for feature in model.features if feature not in declared]:
-            self._messages.tell(f"No longer watching {listed(removed)}.")
-            answerer.note(model.drop(*removed))
 
     @contextmanager
     def _connected(self) -> Iterator[Client]:

@@ -29,7 +29,7 @@ def require_fitting(kind: str, options: Options, config: Config, keywords: dict[
             raise UsageError(f"{name} is for a {section}, and this model is a {kind}. Leave it out.")
     if options.explain and kind != "detector":
         raise UsageError(f"explain is for a detector, and this model is a {kind}. Leave it out.")
-    for server in ("prometheus", "alertmanager", "webhook"):
+    for server in ("prometheus", "alertmanager", "webhook") if kind == "monitor" else ("prometheus",):
         if (own := getattr(config, server)).given and own.url is None:
             raise UsageError(f"Give --{server} URL, without which {next(iter(own.given))} has no effect.")
     if config.data.weight is not None and kind == "monitor":
