@@ -24,6 +24,8 @@ def rounded(value: float, deviation: float) -> str:
     if not deviation > size * sys.float_info.epsilon * 100:
         return f"{value:,.0f}" if 10**DIGITS <= size < LARGEST_PLAIN else f"{value:,.{DIGITS}g}"
     last = math.floor(math.log10(deviation)) - 1
+    if value == 0 and size < SMALLEST_PLAIN:
+        return "0"
     if SMALLEST_PLAIN <= size < LARGEST_PLAIN:
         return f"{value:z,.{max(-last, 0)}f}"
     return f"{value:.{max(math.floor(math.log10(abs(value) or size)) - last, 0)}e}"

@@ -29,6 +29,7 @@ def test_numbers_show_the_digits_that_matter(mean, deviation, text):
         (9.5, (-np.inf, 2.0, 3.0), "9.5, expected at most 3"),
         (0.0, (1.0, 2.0, np.inf), "0, expected at least 1"),
         (6.0, (5.0, 5.0, 5.0), "6, expected 5"),
+        (0.025, (0.0, 1e-4, 5.8e-4), "0.025000, expected 0 to 0.000580"),
         ("moon", (np.nan,) * 3, "'moon'"),
         (2.5, None, "2.5"),
     ],

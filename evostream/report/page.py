@@ -108,7 +108,9 @@ def _write(log: RunLog, path: Path, title: str | None, key: Hashable) -> None:
     ranks = {id(one): rank for rank, one in enumerate(shown)}
     events.sort(key=lambda event: ranks[id(event[0])])
     places = {own: at for at, own in enumerate(keys)}
-    clusters = None if is_fleet else cluster_section(model.clusterer, *log.recent(key))
+    # A monitor's one operating mode says nothing that its charts do not.
+    has_clusters = not is_fleet and (not is_monitor or len(model.clusterer.clusters) > 1)
+    clusters = None if not has_clusters else cluster_section(model.clusterer, *log.recent(key))
     data = {
         "axis": log.axis.kind,
         "span": span,

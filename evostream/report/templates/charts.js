@@ -4,6 +4,7 @@ const [KEY, FIRST, LAST, COUNT, GAP, SCORE, ALARMS, CLUSTER, HEAD] = Array(9).ke
 const [INK, RED, ORANGE, BLUE, BAND, GRID] = ["#1f2937", "#c81e1e", "#d97706", "#1f6fb2", "#cfe3f5", "#eceff3"];
 const CONFIG = { displayModeBar: false, responsive: true, doubleClick: false, showTips: false };
 const FIRST_METRICS = 4; // shown where no incident says which matter
+const BAND_REACH = 5; // a chart shows a band up to this many times the readings' own range away
 const MOST_SHADES = 100;
 // A finger that drags over a chart means to scroll the page.
 const DRAG = matchMedia("(pointer: coarse)").matches ? false : "zoom";
@@ -157,7 +158,10 @@ function describe(bucket, metric) {
 function heightsOf(buckets, isLog) {
   const sorted = (part) => Float64Array.from(buckets, (b) => (isLog ? Math.log10(b[part]) : b[part])).filter(Number.isFinite).sort();
   const [min, max, low, high] = ["min", "max", "low", "high"].map(sorted);
-  const ends = [min[0], max.at(-1), low[low.length >> 2], high.at(-1 - (high.length >> 2))].filter(Number.isFinite);
+  const reach = BAND_REACH * (max.at(-1) - min[0]);
+  const band = [low[low.length >> 2], high.at(-1 - (high.length >> 2))];
+  const near = reach ? [Math.max(band[0], min[0] - reach), Math.min(band[1], max.at(-1) + reach)] : band;
+  const ends = [min[0], max.at(-1), ...near].filter(Number.isFinite);
   if (!ends.length) return [0, 1];
   const [bottom, top] = [Math.min(...ends), Math.max(...ends)];
   const margin = 0.08 * (top - bottom || Math.abs(top) || 1);
@@ -201,7 +205,7 @@ function draw(panel) {
     .filter((one) => (data.isMonitor || one === view.member) && one.key === view.key && isInView(one) && isConcerned(one))
     .slice(0, MOST_SHADES)
     .map((one) => shade(one.start, one.end ?? data.span[1], "#f0932b33", one === view.member ? ORANGE : "#f0932b55"));
-  const yaxis = { type: isLog ? "log" : "linear", range, fixedrange: true, gridcolor: GRID, zeroline: false, nticks: 5 };
+  const yaxis = { type: isLog ? "log" : "linear", range, fixedrange: true, gridcolor: GRID, zeroline: false, nticks: 5, ticklabelstandoff: 3 };
   const layout = layoutAlong(view.range, { shapes, hovermode: "x", yaxis: { ...yaxis, automargin: true, exponentformat: "SI" } });
   // The readout names the time itself.
   Object.assign(layout.xaxis, { hoverformat: data.axis === "date" ? " " : ",~f" });

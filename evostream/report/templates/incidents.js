@@ -4,7 +4,7 @@ const PAGE = 100; // entries added to the list at a time
 const LANES = 12; // in the overview; the last is for all others
 const ROWS_AROUND = 30; // an incident is shown with at least this many rows on each side
 const KINDS = {
-  spike: "a brief spike",
+  spike: "a spike",
   shift: "the level moved",
   noise: "noisier than usual",
   stuck: "the value stopped changing",
@@ -134,6 +134,9 @@ function drawOverview() {
   marks.forEach((one, at) => (one.at = at));
   const names = [...new Set(marks.map((one) => one.lane))];
   if (names.length > LANES) names.splice(LANES - 1, Infinity, `${names.length - LANES + 1} others`);
+  const peaks = marks.map(({ one }) => one.peak);
+  const [least, most] = [Math.min(...peaks), Math.max(...peaks)];
+  const heightOf = (one) => 14 - (9 * (most - one.peak)) / (most - least || 1);
   const traces = [false, true].map((isOpen) => {
     const own = marks.filter(({ one }) => (one.end === null) === isOpen);
     const color = isOpen ? RED : ORANGE;
@@ -144,8 +147,8 @@ function drawOverview() {
     const text = ({ one, lane }) => `${literal(lane.slice(0, 60))}<br>${one.began}${data.isMonitor ? `, ${one.lasted}` : ""}`;
     return trace(points, {
       mode: "lines+markers",
-      line: { color, width: 13 },
-      marker: { symbol: "line-ns", size: 10, line: { color, width: 3 } },
+      line: { color, width: 5 },
+      marker: { symbol: "line-ns", size: own.flatMap(({ one }) => [heightOf(one), 0, heightOf(one), 0]), line: { color, width: 3 } },
       hoverinfo: "text",
       hovertext: own.flatMap((one) => Array(4).fill(text(one))),
       meta: own.map((one) => one.at),
