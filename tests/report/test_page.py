@@ -179,6 +179,15 @@ def test_by_keyboard_alone(shop, visit):
     assert page.locator("figcaption [aria-live]").first.inner_text().startswith(facts(page)["Began"])
 
 
+def test_a_mark_in_the_overview_leads_to_its_incident(shop, visit):
+    path, events = shop
+    page = visit(path)
+    boxes = [mark.bounding_box() for mark in page.locator("#overview .point").all()]
+    last = max(boxes, key=lambda box: box["x"])
+    page.mouse.click(last["x"] + last["width"] / 2, last["y"] + last["height"] / 2)
+    page.wait_for_selector(f"#detail-title:has-text('#{max(id for _, id in events)}:')")
+
+
 def test_the_list_sorts_and_filters(shop, visit):
     path, events = shop
     page = visit(path)
