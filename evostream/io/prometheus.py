@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 import time
+from bisect import bisect_left
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
@@ -97,6 +98,7 @@ class PrometheusSource(Source):
         self._coming: dict[int, dict[str, Any]] = {}  # the position after each batch that is under way
         self.is_continued = bool(saved)
         self._first = self._position["last"]
+        self._answers_since = _now()
         self._rows = 0
         self._most_steps, self._series_count = MOST_STEPS, 0
         self._label_names: dict[str, frozenset[str]] = {}  # of the queries that have given a series
@@ -138,6 +140,7 @@ class PrometheusSource(Source):
                 continue
             if pause:
                 self._messages.tell(f"{self.name} answers again.")
+                self._answers_since = _now()
             pause = 0.0
             if found:
                 yield self._samples(*found, at)
@@ -258,14 +261,13 @@ class PrometheusSource(Source):
         if len(steps):
             at["key"] = keys[places[-1]]
         # Steps that have nothing at all may yet be filled, as when a server catches up after an outage.
-        overdue = (
-            len(stamps) if is_history else np.searchsorted(stamps, _now() - self._delay - self._patience)
-        )
-        if not (is_history or len(steps)) and overdue and at["key"] is not None:
+        overdue = len(stamps) if is_history else bisect_left(stamps, _now() - self._delay - self._patience)
+        if not (is_history or len(steps)) and at["key"] is not None:
             # A fleet knows the time only from its rows, and must see that all its keys have fallen silent.
-            keys, steps, places = [at["key"]], np.arange(overdue), np.zeros(overdue, int)
-            values = np.full((overdue, len(self._queries)), np.nan)
-        if done := max(done, int(overdue)):
+            # A gap from before the server came back is the server's, and no fault of theirs.
+            keys, steps = [at["key"]], np.arange(bisect_left(stamps, self._answers_since), overdue)
+            places, values = np.zeros(len(steps), int), np.full((len(steps), len(self._queries)), np.nan)
+        if done := max(done, overdue):
             at["last"] = stamps[done - 1]
         times = (stamps.start + steps * stamps.step).astype("datetime64[ms]").astype(STAMP)
         columns = [pa.array(times, pa.timestamp("us", "UTC")), pa.array(keys, pa.string()).take(places)]

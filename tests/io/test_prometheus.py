@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import evostream
 from evostream.io import prometheus
 from evostream.io.base import Messages
 from evostream.io.errors import InputError, UsageError
@@ -112,7 +113,13 @@ def test_samples_that_come_later_than_the_delay_are_waited_for(world):
 
 def test_when_every_series_ends_the_model_still_sees_time_pass(world):
     world.value = lambda query, host, stamp: 1 if stamp < NOW else None
-    assert world.run(10)[18:] == [(at, "instance=web2", [None], False) for at in range(3)]
+    assert world.run(10)[18:] == [(at, "instance=web2", [None], False) for at in (1, 2)]
+
+
+def test_a_server_that_scraped_nothing_while_it_was_down_silences_no_host(world):
+    world.fault = lambda query, stamps: NOW + 100 < world.now < NOW + 1200 and error(503, "starting")
+    world.value = lambda query, host, stamp: None if NOW < stamp < NOW + 1260 else (stamp - NOW) // 60
+    assert world.run(25)[18:] == both([0, 21, 22, 23])
 
 
 def test_a_long_history_comes_in_ranges_that_the_server_takes(world):
@@ -152,6 +159,30 @@ def test_a_query_can_be_added_or_changed(world):
     world.run(2)
     assert world.run(3, queries={"a": "z", "b": "y"})[0] == (1, "instance=web1", [1, 1], False)
     assert "a has changed" in world.warnings[0]
+
+
+@pytest.mark.parametrize("hosts", [("web1", "web2"), ("web2",)], ids=["shared keys", "a key of its own"])
+def test_a_deployment_keeps_what_it_has_learned_when_its_queries_change(world, tmp_path, hosts):
+    noise = np.random.default_rng(0).normal(size=2000)
+
+    def value(query, host, stamp):
+        minute = (stamp - NOW) // 60
+        is_there = host in hosts if query == "old" else host == "web1" or len(hosts) == 2
+        return (
+            100 + noise[minute] + 50 * (query == "kept" and host == "web1" and minute == -95)
+            if is_there
+            else None
+        )
+
+    world.value, events = value, []
+    for names, until in ((("kept", "old"), "100m"), (("kept", "new"), "now")):
+        source = PrometheusSource(world.url, {name: name for name in names}, since="1d", until=until)
+        events.clear()
+        fleet = evostream.PerKey(evostream.Monitor(), by="series")
+        evostream.run(fleet, source, checkpoint=tmp_path / "m.evo", on_incident=events.append)
+    opened = [(one.key, list(one.incident.reasons)) for one in events if one.event == "open"]
+    assert opened == [("instance=web1", ["kept"])]
+    assert set(evostream.load(tmp_path / "m.evo").features) == {"kept", "new"}
 
 
 def series(*metrics, field="values"):
