@@ -101,9 +101,7 @@ class AlertmanagerSink(HttpSink):
             "alertname": ALERT_NAME,
             "metric": str(metrics[0]) if metrics else "",
             "kind": incident.kind,
-            "episode": self._episode_of(
-                getattr(incident, "opened", incident.start), str(plain.get("opened", plain["start"]))
-            ),
+            "episode": self._episode_of(incident.opened, str(plain["opened"])),
             "incident": str(incident.id),
         }
         for name, value in ({} if event.key is None else self._labels_of(event.key)).items():
