@@ -97,11 +97,12 @@ class AlertmanagerSink(HttpSink):
             return
         incident, plain = event.incident, event.as_dict()
         metrics = list(incident.reasons)[:MOST_REASONS]
+        moment = "start" if incident.opened is None else "opened"  # release 0.2 did not keep that
         labels = {
             "alertname": ALERT_NAME,
             "metric": str(metrics[0]) if metrics else "",
             "kind": incident.kind,
-            "episode": self._episode_of(incident.opened, str(plain["opened"])),
+            "episode": self._episode_of(getattr(incident, moment), str(plain[moment])),
             "incident": str(incident.id),
         }
         for name, value in ({} if event.key is None else self._labels_of(event.key)).items():
@@ -109,7 +110,8 @@ class AlertmanagerSink(HttpSink):
             while name in labels:
                 name = "exported_" + name  # as Prometheus does
             labels[name] = value
-        reasons = "; ".join(reason_text(m, incident.seen[m], incident.expected[m]) for m in metrics)
+        names = {metric: f"{metric} (its rate)" if metric in incident.rates else metric for metric in metrics}
+        reasons = "; ".join(reason_text(names[m], incident.seen[m], incident.expected[m]) for m in metrics)
         where = "" if event.key is None else f"{key_text(event.key)}: "
         annotations = {"summary": where + (reasons or incident.kind), "start": str(plain["start"])}
         for metric in metrics[:1]:

@@ -112,7 +112,7 @@ class Watch:
     def longest_silence(self) -> float:
         """The seconds after its last row at which the next is overdue."""
         clock = self.clock[0]
-        if clock["n_samples"] < FIRST_VALUES or not clock["step"]:
+        if clock["n_samples"] < FIRST_VALUES or not clock["step"] or not self.metrics["unit"].any():
             return math.inf
         allowed = max(longest_allowed.py_func(clock["longest_gap"], clock["step"]), LEAST_SILENCE)  # type: ignore[attr-defined]
         return float(max(clock["excused_until"] - clock["time"], 0.0) + allowed)

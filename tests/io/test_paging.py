@@ -6,7 +6,6 @@ import ssl
 import subprocess
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
-from typing import Any, NamedTuple
 
 import pytest
 
@@ -17,6 +16,7 @@ from evostream.io.errors import UsageError
 from evostream.io.http import Server, ServerError
 from evostream.io.sink import Answers, IncidentEvent
 from evostream.io.webhook import WebhookSink
+from evostream.models.monitor_answers import Band, Incident
 from tests.io.stand_in import dead_server, serving, wait_for
 from tests.programs import program
 
@@ -24,18 +24,14 @@ pytestmark = pytest.mark.usefixtures("no_pauses")
 NOON = datetime(2025, 3, 17, 12)
 
 
-class Incident(NamedTuple):
-    id: int
-    opened: Any = NOON
-    start: Any = NOON
-    kind: str = "spike"
-    reasons: Any = {"latency": 1.0}  # noqa: RUF012
-    seen: Any = {"latency": 310.0}  # noqa: RUF012
-    expected: Any = {"latency": (95.0, 110.0, 130.0)}  # noqa: RUF012
-
-
 def event(what, key="web1", id=0, **fields):
-    return IncidentEvent(what, key, Incident(id, **fields), "Z")
+    about = {
+        "reasons": {"latency": 1.0},
+        "seen": {"latency": 310.0},
+        "expected": {"latency": Band(95, 110, 130)},
+    }
+    incident = Incident(id, NOON, None, 0.9, "spike", accepted=False, opened=NOON, **about)
+    return IncidentEvent(what, key, incident._replace(**fields), "Z")
 
 
 def write(sink, *events):

@@ -180,7 +180,7 @@ def test_a_deployment_keeps_what_it_has_learned_when_its_queries_change(world, t
         events.clear()
         fleet = evostream.PerKey(evostream.Monitor(), by="series")
         evostream.run(fleet, source, checkpoint=tmp_path / "m.evo", on_incident=events.append)
-    opened = [(one.key, list(one.incident.reasons)) for one in events if one.event == "open"]
+    opened = [(one["key"], list(one["reasons"])) for one in events if one["event"] == "open"]
     assert opened == [("instance=web1", ["kept"])]
     assert set(evostream.load(tmp_path / "m.evo").features) == {"kept", "new"}
 
