@@ -218,7 +218,6 @@ def test_short_scores_are_drawn_as_they_are():
     ax = drawn(plot.scores, [0.1, np.nan, 0.9, 0.3], [False, False, True, False], t=[10, 20, 40, 30])
     assert ax.lines[0].get_xydata().tolist() == [[10, 0.1], [30, 0.3], [40, 0.9]]
     assert alarms_in(ax).tolist() == [[40, 0.9]]
-    assert list(ax.lines[1].get_ydata()) == [0.9, 0.9]
 
 
 @pytest.mark.parametrize("zone", [None, UTC])
@@ -234,7 +233,6 @@ def test_a_long_run_keeps_its_alarms():
     ax = drawn(plot.scores, score, score > 0.6)
     assert runs.STRETCHES / 2 < len(ax.lines[0].get_xdata()) <= runs.STRETCHES
     assert alarms_in(ax).tolist() == [[5, 0.9], [70_000, 0.7], [100_000, 0.95]]
-    assert ax.lines[1].get_label() == "lowest alarm, 0.70"
 
 
 def lives_in(ax):

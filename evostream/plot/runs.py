@@ -55,10 +55,9 @@ READING, BAND, QUIET = "#1f2937", "#cfe3f5", "#e5e7eb"
 
 
 def scores(score: Any, anomaly: Any = None, *, t: Any = None, ax: Axes | None = None) -> Axes:
-    """Draw scores in their order, their alarms, and a line at the lowest score that raised one.
+    """Draw scores in their order, and mark those that raised an alarm.
 
     A long run is drawn as the highest score of each stretch of rows, with its worst alarm.
-    A model's limit moves as it learns, so a score above the line need not have raised an alarm.
 
     Parameters
     ----------
@@ -97,17 +96,10 @@ def scores(score: Any, anomaly: Any = None, *, t: Any = None, ax: Axes | None = 
     stretches = np.array_split(order, min(len(order), STRETCHES))
     peaks = [rows[values[rows].argmax()] for rows in stretches]
     ax.plot(
-        placed(axis, times[peaks]),
-        values[peaks],
-        color=PALETTE[0],
-        lw=0.8,
-        marker="." * (n == 1),
-        label="score",
+        placed(axis, times[peaks]), values[peaks], "." if n == 1 else "-", c=PALETTE[0], lw=0.8, label="score"
     )
     if worst := [own[values[own].argmax()] for rows in stretches if len(own := rows[is_alarm[rows]])]:
         ax.scatter(placed(axis, times[worst]), values[worst], s=12, c=ALARM, lw=0, zorder=3, label="alarm")
-        lowest = np.nanmin(values[is_alarm])
-        ax.axhline(lowest, color=MUTED, lw=0.8, ls="--", label=f"lowest alarm, {lowest:.2f}")
     tick_along(ax, axis)
     ax.margins(x=0.01)
     ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, fontsize="small")

@@ -6,6 +6,7 @@ import base64
 import hashlib
 import inspect
 import json
+import math
 import os
 from collections.abc import Hashable
 from importlib import resources
@@ -202,6 +203,7 @@ def _incident(one: KeyedIncident, axis: TimeAxis, now: float, is_monitor: bool) 
             "share": reason.share,
             "seen": value_text(reason.value, reason.band),
             "expected": band_text(reason.band),
+            "usual": None if is_monitor or math.isnan(reason.low) else [reason.low, reason.high],
         }
         for reason in one.reasons
     ]

@@ -225,6 +225,7 @@ def test_on_a_phone_a_gap_is_a_gap_and_a_counter_is_its_rate(fleet, visit):
     gap = times.index(None)
     assert (times[gap - 1][11:16], times[gap + 1][11:16]) == ("04:59", "05:04")
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.locator("#reasons").evaluate("table => table.scrollWidth == table.clientWidth")
 
 
 def test_a_million_rows_fit_in_ten_megabytes_with_every_peak(visit, tmp_path):
@@ -272,6 +273,11 @@ def test_a_detectors_page_has_its_worst_rows_with_their_reasons(visit, tmp_path)
     assert (facts(page)["Row"], facts(page)["Score"]) == ("1301", f"{scored.score[1300]:.3f}")
     assert re.fullmatch(
         r"flow\t\d+%\t150.0\t4\d.\d to 5\d.\d", page.locator("#reasons tbody tr").first.inner_text()
+    )
+    drawn = charts(page)["flow"]
+    assert drawn["marked"]["y"] == [150]
+    assert (np.nanmin(heights(drawn["band"])), np.nanmax(heights(drawn["band"]))) == pytest.approx(
+        (44, 56), abs=1
     )
 
 

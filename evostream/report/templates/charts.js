@@ -149,18 +149,20 @@ function describe(bucket, metric) {
   const rows = `${number(bucket.count)} rows from `;
   const lines = [(bucket.count > 1 ? rows : "") + moment(bucket.first)];
   lines.push(Number.isNaN(bucket.min) ? "missing" : between(metric === null ? bucket.max : bucket.min, bucket.max, digits));
-  if (!Number.isNaN(bucket.low)) lines.push(`expected ${between(bucket.low, bucket.high, digits - 3)}`);
+  if (data.isMonitor && !Number.isNaN(bucket.low)) lines.push(`expected ${between(bucket.low, bucket.high, digits - 3)}`);
   if (metric === null && bucket.count === 1 && bucket.cluster >= 0 && !data.isMonitor) lines.push(`cluster ${bucket.cluster}`);
   return lines;
 }
 
-// All readings, and most of the band. A young band is very wide, and would flatten them.
+// All readings, and the band unless it strays far from its own quartile. A young one is very wide, and would flatten them.
 function heightsOf(buckets, isLog) {
   const sorted = (part) => Float64Array.from(buckets, (b) => (isLog ? Math.log10(b[part]) : b[part])).filter(Number.isFinite).sort();
   const [min, max, low, high] = ["min", "max", "low", "high"].map(sorted);
-  const reach = BAND_REACH * (max.at(-1) - min[0]);
+  const extent = max.at(-1) - min[0];
   const band = [low[low.length >> 2], high.at(-1 - (high.length >> 2))];
-  const near = reach ? [Math.max(band[0], min[0] - reach), Math.min(band[1], max.at(-1) + reach)] : band;
+  const near = extent
+    ? [Math.max(low[0], band[0] - extent / 2, min[0] - BAND_REACH * extent), Math.min(high.at(-1), band[1] + extent / 2, max.at(-1) + BAND_REACH * extent)]
+    : band;
   const ends = [min[0], max.at(-1), ...near].filter(Number.isFinite);
   if (!ends.length) return [0, 1];
   const [bottom, top] = [Math.min(...ends), Math.max(...ends)];
@@ -176,6 +178,10 @@ function trace(points, style) {
 function draw(panel) {
   const { chart, metric } = panel;
   const buckets = (panel.buckets = bucketsOf(metric, chart.clientWidth / 1.5));
+  const feature = data.metrics[metric]?.feature;
+  // A detector has no band for each row. It has the range that the chosen alarm was held against.
+  const usual = view.member?.reasons.find((reason) => reason.feature === feature)?.usual;
+  if (usual) for (const bucket of buckets) [bucket.low, bucket.high] = usual;
   const within = buckets.filter((b) => b.last >= view.range[0] && b.first <= view.range[1]);
   const isLog = Boolean(panel.log?.checked);
   const range = metric === null ? [-0.05, 1.08] : heightsOf(within, isLog);
@@ -186,7 +192,7 @@ function draw(panel) {
   const stretches = unbroken(buckets, "min");
   const ends = (b) => (b.count > 1 && metric !== null ? [[b.first, b.min], [b.last, b.max]] : [[b.first, b.max]]);
   let marked = buckets.flatMap((b) => [[b.first, b.below], [b.last, b.above]]).filter((point) => !Number.isNaN(point[1]));
-  if (metric === null) marked = data.isMonitor ? [] : buckets.filter((b) => b.alarms).flatMap(ends);
+  if (!data.isMonitor) marked = buckets.filter((b) => b.alarms && (metric === null || b.count === 1)).flatMap(ends);
   const traces = [
     trace(band, { name: "band", fill: "toself", fillcolor: `${BAND}cc`, line: { width: 0 } }),
     trace(stretches.flatMap((s) => [...s.flatMap(ends), null]), { name: "reading", line: { color: INK, width: 1 } }),
@@ -198,13 +204,12 @@ function draw(panel) {
       hovertext: buckets.map((b) => describe(b, metric).join("<br>")),
     }),
   ];
-  const feature = data.metrics[metric]?.feature;
   const isConcerned = (one) => metric === null || one === view.member || one.reasons.some((r) => r.feature === feature);
   const shapes = data.events
     .flatMap((event) => event.members)
     .filter((one) => (data.isMonitor || one === view.member) && one.key === view.key && isInView(one) && isConcerned(one))
     .slice(0, MOST_SHADES)
-    .map((one) => shade(one.start, one.end ?? data.span[1], "#f0932b33", one === view.member ? ORANGE : "#f0932b55"));
+    .map((one) => shade(one.start, one.end ?? data.span[1], ...(one === view.member ? ["#f0932b3d", ORANGE] : ["#f0932b14", "#f0932b66"])));
   const yaxis = { type: isLog ? "log" : "linear", range, fixedrange: true, gridcolor: GRID, zeroline: false, nticks: 5, ticklabelstandoff: 3 };
   const layout = layoutAlong(view.range, { shapes, hovermode: "x", yaxis: { ...yaxis, automargin: true, exponentformat: "SI" } });
   // The readout names the time itself.
