@@ -6,12 +6,15 @@ import csv
 import io
 import math
 import sys
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any
 
 # Numbers are written out between these sizes, and with an exponent beyond them.
 SMALLEST_PLAIN, LARGEST_PLAIN = 1e-4, 1e15
 # For a number that has no deviation to say how many of its digits matter.
 DIGITS = 6
+# A line has room for this many reasons, and one with less than that share of the blame is noise.
+MOST_REASONS, LEAST_SHARE = 3, 0.05
 
 
 def rounded(value: float, deviation: float) -> str:
@@ -85,3 +88,17 @@ def reason_text(feature: Hashable, seen: object, band: Sequence[float] | None) -
     """
     expected = band_text(band)
     return f"{feature} is {value_text(seen, band)}" + (expected and f", expected {expected}")
+
+
+def main_reasons(shares: Mapping[Hashable, float]) -> list[Hashable]:
+    first = sorted(shares, key=shares.__getitem__, reverse=True)[:MOST_REASONS]
+    return first[:1] + [feature for feature in first[1:] if shares[feature] >= LEAST_SHARE]
+
+
+def incident_text(incident: Any) -> str:
+    """Its main reasons, each with its value and band."""
+    names = {name: f"{name} (its rate)" for name in incident.rates}
+    return "; ".join(
+        reason_text(names.get(name, name), incident.seen[name], incident.expected[name])
+        for name in main_reasons(incident.reasons)
+    )

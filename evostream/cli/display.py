@@ -9,8 +9,7 @@ from typing import Any
 
 from evostream.cli.console import messages, plain, print_line, unless_hung_up
 from evostream.io.sink import Answers, IncidentEvent, Sink
-from evostream.rounding import key_text, reason_text
-from evostream.runner.answering import main_reasons
+from evostream.rounding import incident_text, key_text, main_reasons
 from evostream.runner.pipes import PATIENCE_SECONDS, unread
 
 # A pipe holds 64 kB on Linux, and no line is shorter than 40 bytes.
@@ -25,18 +24,6 @@ def moment_text(stamp: Any, zone: str = "") -> str:
     return f"{stamp:.0f}" if stamp >= 1e15 else f"{stamp:.15g}"
 
 
-def reasons_text(incident: Any) -> str:
-    return "; ".join(
-        reason_text(
-            f"{name} (its rate)" if name in incident.rates else name,
-            incident.seen[name],
-            band,
-        )
-        for name in main_reasons(incident.reasons)
-        for band in [incident.expected[name]]
-    )
-
-
 def sentence(event: IncidentEvent, has_stamps: bool) -> str:
     incident = event.incident
 
@@ -44,7 +31,7 @@ def sentence(event: IncidentEvent, has_stamps: bool) -> str:
         return moment_text(stamp, event.zone) if has_stamps else f"sample {stamp}"
 
     if event.event == "open":
-        when, what = incident.start, reasons_text(incident)
+        when, what = incident.start, incident_text(incident)
     else:
         names = ", ".join(map(str, main_reasons(incident.reasons)))
         when, what = incident.end, f"{names} since {moment(incident.start)}, peak score {incident.peak:.3f}"

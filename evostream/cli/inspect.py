@@ -10,16 +10,15 @@ from typing import Any
 import numpy as np
 
 from evostream.cli.console import print_facts, print_json, print_table, results, tell
-from evostream.cli.display import reasons_text
 from evostream.cli.run import key_facts
 from evostream.io.config import setting_text
 from evostream.io.errors import UsageError, listed, suggestion
 from evostream.io.fields import split_names
+from evostream.io.parsing.stamps import unix_seconds
 from evostream.models.protocol import members
-from evostream.rounding import key_text, shares_text, spread
+from evostream.rounding import incident_text, key_text, shares_text, spread
 from evostream.runner.checkpoints import open_model
 from evostream.runner.feedback import find_key
-from evostream.runner.maintenance import unix_seconds
 from evostream.runner.models import key_columns, kind_of, samples_of, settings_of
 from evostream.runner.stopwatch import watching_compiles
 
@@ -140,7 +139,7 @@ def _incident(incident: Any) -> dict[str, Any]:
         "accepted": incident.accepted,
         "real": incident.real,
         "reasons": {str(feature): share for feature, share in incident.reasons.items()},
-        "sentence": reasons_text(incident),
+        "sentence": incident_text(incident),
     }
 
 

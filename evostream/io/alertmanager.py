@@ -12,9 +12,10 @@ from typing import Any
 from evostream.io.base import Messages
 from evostream.io.delivery import REPLY_SECONDS, HttpSink
 from evostream.io.http import File, Server
+from evostream.io.parsing.stamps import unix_seconds
 from evostream.io.sink import Answers, IncidentEvent
 from evostream.models.protocol import open_incidents
-from evostream.rounding import band_text, key_text, reason_text, value_text
+from evostream.rounding import band_text, incident_text, key_text, main_reasons, value_text
 
 ALERT_NAME = "Incident"
 # Alertmanager forgets its alerts when it restarts, and asks its clients to repeat them about this often.
@@ -23,8 +24,6 @@ RESEND_SECONDS = 30.0
 LIFE_SECONDS = 900.0
 # Incidents that open within this long of one that began an episode belong to that episode.
 EPISODE_SECONDS = 600.0
-# A summary names this many metrics.
-MOST_REASONS = 3
 
 
 class AlertmanagerSink(HttpSink):
@@ -96,7 +95,7 @@ class AlertmanagerSink(HttpSink):
         if _identity(event) in self._firing:
             return
         incident, plain = event.incident, event.as_dict()
-        metrics = list(incident.reasons)[:MOST_REASONS]
+        metrics = main_reasons(incident.reasons)
         moment = "start" if incident.opened is None else "opened"  # release 0.2 did not keep that
         labels = {
             "alertname": ALERT_NAME,
@@ -110,10 +109,11 @@ class AlertmanagerSink(HttpSink):
             while name in labels:
                 name = "exported_" + name  # as Prometheus does
             labels[name] = value
-        names = {metric: f"{metric} (its rate)" if metric in incident.rates else metric for metric in metrics}
-        reasons = "; ".join(reason_text(names[m], incident.seen[m], incident.expected[m]) for m in metrics)
         where = "" if event.key is None else f"{key_text(event.key)}: "
-        annotations = {"summary": where + (reasons or incident.kind), "start": str(plain["start"])}
+        annotations = {
+            "summary": where + (incident_text(incident) or incident.kind),
+            "start": str(plain["start"]),
+        }
         for metric in metrics[:1]:
             band = incident.expected[metric]
             annotations |= {"value": value_text(incident.seen[metric], band), "expected": band_text(band)}
@@ -127,9 +127,7 @@ class AlertmanagerSink(HttpSink):
             self._send([alert | {"endsAt": max(alert["startsAt"], _moment(time.time()))}])
 
     def _episode_of(self, opened: Any, name: str) -> str:
-        seconds = opened.replace(tzinfo=UTC).timestamp() if isinstance(opened, datetime) else float(opened)
-        while abs(seconds) > 1e11:  # Unix milliseconds to nanoseconds
-            seconds /= 1000
+        seconds = float(unix_seconds([opened])[0])
         if self._episode is None or abs(seconds - self._episode[0]) > EPISODE_SECONDS:
             self._episode = [seconds, name]
         return str(self._episode[1])

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import tomllib
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -25,11 +24,10 @@ from evostream.io.errors import UsageError, suggestion
 from evostream.io.fields import split_names
 from evostream.io.formats.files import FORMAT_OF_SUFFIX, format_suffix
 from evostream.io.options import Section, TableOptions
+from evostream.io.parsing.stamps import UNITS, read_span
 
 Model = TypeVar("Model", bound=BaseModel)
 
-_SECONDS = {"ms": 0.001, "s": 1, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
-_DURATION = re.compile(rf"(\d+\.?\d*) ?({'|'.join(_SECONDS)})")
 _NAME_LISTS = ("features", "ignore", "names", "by", "categorical")
 
 # A path in a config is relative to the config, and one in an option to the working folder.
@@ -88,10 +86,10 @@ class ClustererSection(Section):
         if value == "none":
             return None
         try:
-            return float(str(value)) if (duration := _duration(str(value))) is None else duration
+            return float(str(value)) if (duration := _long_span(value)) is None else duration
         except ValueError:
             raise ValueError(
-                f"give auto, none, a number, or a number with a unit ({', '.join(_SECONDS)}), not {value!r}"
+                f"give auto, none, a number, or a time with a unit, such as 10min or 12h, not {value!r}"
             ) from None
 
 
@@ -112,14 +110,16 @@ def _number(value: object) -> object:
 
 
 def _span(value: object) -> object:
-    """A time, or a number of rows. Here "10m" is minutes, as it is in Prometheus."""
-    if type(value) is int or isinstance(value, timedelta):
-        return value
-    text = str(value)
-    span = int(text) if text.isdecimal() else _duration(re.sub("m$", "min", text))
+    """A time, or a number of rows."""
+    span = int(str(value)) if type(value) is int or str(value).isdecimal() else read_span(value)
     if span is None:
         raise ValueError(f"give a time with a unit, such as 10min, or a whole number of rows, not {value!r}")
     return span
+
+
+def _long_span(value: object) -> timedelta | None:
+    """Of a half-life or a season, where "1m" could as well be meant as a month."""
+    return None if str(value).strip().endswith("m") else read_span(value)
 
 
 def _direction(value: object) -> object:
@@ -161,19 +161,11 @@ class MonitorSection(Section):
     def _read_season(cls, value: object) -> object:
         if value in ("auto", "none", None):
             return None if value == "none" else value
-        value = [value] if isinstance(value, timedelta) else value
-        parts = value if isinstance(value, list | tuple) else str(value).split(",")
-        spans = [part if isinstance(part, timedelta) else _duration(str(part).strip()) for part in parts]
+        parts = value.split(",") if isinstance(value, str) else value
+        spans = list(map(_long_span, parts if isinstance(parts, list | tuple) else [parts]))
         if None in spans:
             raise ValueError(f"give auto, none, or spans with a unit, such as 1d,1w, not {value!r}")
         return spans
-
-
-def _duration(text: str) -> timedelta | None:
-    with suppress(OverflowError):
-        if match := _DURATION.fullmatch(text):
-            return timedelta(seconds=float(match[1]) * _SECONDS[match[2]])
-    return None
 
 
 class ServerSection(Section):
@@ -279,10 +271,9 @@ def setting_text(value: object) -> str:
     if not isinstance(value, timedelta):
         return "none" if value is None else str(value).removesuffix(".0")
     seconds = value.total_seconds()
-    unit = max(
-        (unit for unit in _SECONDS if seconds % _SECONDS[unit] == 0), key=_SECONDS.__getitem__, default="s"
-    )
-    return f"{seconds / _SECONDS[unit]:f}".rstrip("0").rstrip(".") + unit
+    whole = (unit for unit, length in UNITS.items() if seconds % length == 0 and unit != "y")
+    unit = max(whole, key=UNITS.__getitem__, default="s")
+    return f"{seconds / UNITS[unit]:f}".rstrip("0").rstrip(".") + unit
 
 
 def read_toml(path: Path, what: str) -> dict[str, Any]:

@@ -34,6 +34,20 @@ def writing_to_pipe() -> Iterator[None]:
         raise BrokenPipeError(errno.EPIPE, "Broken pipe") from error
 
 
+@contextmanager
+def needing(extra: str, purpose: str) -> Iterator[None]:
+    """Around imports, to say what to install if one fails."""
+    try:
+        yield
+    except ImportError as error:
+        if (missing := getattr(error.__cause__, "name", None) or error.name) is None:
+            raise UsageError(str(error)) from None  # one of our own, which says what to install
+        raise UsageError(
+            f"{purpose} needs {missing}, which is not installed. "
+            f'In a checkout of evostream, run: pip install ".[{extra}]"'
+        ) from None
+
+
 def visible(text: str) -> str:
     """Text that a terminal shows and does not obey. Tabs and line ends are kept."""
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)

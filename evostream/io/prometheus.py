@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 import time
 from bisect import bisect_left
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -16,7 +15,7 @@ import pyarrow as pa
 from evostream.io.base import Messages, Position, Samples, Source
 from evostream.io.errors import InputError, UsageError, visible
 from evostream.io.http import File, Server, ServerError
-from evostream.io.parsing.stamps import STAMP, read_date
+from evostream.io.parsing.stamps import STAMP, read_date, read_span
 from evostream.io.promql import NO_SERIES, QueryError, Series, labels_of, query_range
 from evostream.io.rows import Rows, Table
 from evostream.limits import MAX_MAGNITUDE
@@ -31,10 +30,6 @@ RANGE_POINTS = 1_000_000
 PATIENCE = 5
 # The pause after a failed poll doubles from the first of these to the second.
 FIRST_PAUSE, LONGEST_PAUSE = 1.0, 30.0
-
-_MILLISECONDS = {"ms": 1, "s": 1000, "min": 60_000, "m": 60_000, "h": 3_600_000}
-_MILLISECONDS |= {"d": 86_400_000, "w": 604_800_000, "y": 31_536_000_000}
-_SPAN = rf"(\d{{1,9}}(?:\.\d+)?) ?({'|'.join(_MILLISECONDS)})"
 
 Span = str | timedelta
 Moment = str | timedelta | date
@@ -314,19 +309,16 @@ def _now() -> int:
 
 
 def _span(value: Span, flag: str) -> int:
-    """As Prometheus writes one, such as 1h30m."""
-    if isinstance(value, timedelta):
-        return value // timedelta(milliseconds=1)
-    if value != "0" and not re.fullmatch(f"(?:{_SPAN})+", str(value)):
+    if (span := read_span("0s" if value == "0" else value)) is None:
         raise UsageError(f"Give {flag} a time with a unit, such as 30s, 5m or 14d, not {value!r}.")
-    return round(sum(float(count) * _MILLISECONDS[unit] for count, unit in re.findall(_SPAN, value)))
+    return span // timedelta(milliseconds=1)
 
 
 def _moment(value: Moment, now: int, flag: str) -> int:
     """A date, which is in UTC if it has no zone, or a span before now."""
     if value == "now":
         return now
-    if isinstance(value, timedelta) or re.fullmatch(f"0|(?:{_SPAN})+", str(value)):
+    if value == "0" or read_span(value) is not None:
         return max(0, now - _span(value, flag))  # type: ignore[arg-type]
     if (moment := read_date(str(value))) is None:
         raise UsageError(

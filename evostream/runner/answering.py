@@ -14,17 +14,11 @@ from evostream.io.errors import UsageError, listed, suggestion
 from evostream.io.parsing.columns import tidy_name
 from evostream.io.sink import Answers, IncidentEvent
 from evostream.models.protocol import BLANK, Batch
+from evostream.rounding import main_reasons
 from evostream.runner.maintenance import Maintenance
 from evostream.runner.models import key_columns, settings_of
 
 BAND_PARTS = ("low", "usual", "high")
-# A cell or a line has room for this many reasons, and one with less than that share of the blame is noise.
-MOST_REASONS, LEAST_SHARE = 3, 0.05
-
-
-def main_reasons(shares: Mapping[Hashable, float]) -> list[Hashable]:
-    first = sorted(shares, key=shares.__getitem__, reverse=True)[:MOST_REASONS]
-    return first[:1] + [feature for feature in first[1:] if shares[feature] >= LEAST_SHARE]
 
 
 def zone_of(samples: Samples) -> str:

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, cast
 
 from evostream.io.config import Config
-from evostream.io.errors import InputError, UsageError
+from evostream.io.errors import InputError, UsageError, needing
 from evostream.io.output.row_sink import RowSink
 from evostream.io.sink import Sink
 from evostream.io.table_source import TableSource
@@ -16,7 +16,6 @@ from evostream.runner import models, wiring
 from evostream.runner.answering import Answerer
 from evostream.runner.checkpoints import ModelFile, Record, open_model, open_notes
 from evostream.runner.evaluation import IncidentQuality, RowQuality
-from evostream.runner.extras import needing
 from evostream.runner.feedback import Inbox
 from evostream.runner.loop import Loop
 from evostream.runner.maintenance import Maintenance

@@ -8,12 +8,12 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from evostream.io.base import Samples, Source
+from evostream.io.parsing.stamps import unix_seconds
 from evostream.io.sink import IncidentEvent, Sink
 from evostream.models.protocol import open_incidents
 from evostream.runner.answering import Answerer, zone_of
 from evostream.runner.checkpoints import Checkpoints, ModelFile, Record
 from evostream.runner.feedback import Inbox
-from evostream.runner.maintenance import unix_seconds
 from evostream.runner.signals import StopSignals
 from evostream.runner.summary import Summary, count
 

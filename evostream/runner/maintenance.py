@@ -15,15 +15,8 @@ from evostream.io.base import Messages, Source
 from evostream.io.config import read_toml, validated
 from evostream.io.errors import UsageError
 from evostream.io.options import Section
+from evostream.io.parsing.stamps import unix_seconds
 from evostream.rounding import key_text
-
-
-def unix_seconds(stamps: Any) -> np.ndarray:
-    """Dates, and numbers that count from 1970 in any unit, in seconds. Other numbers stay as they are."""
-    from evostream.models import clock  # with the models, which a mistake in a command need not wait for
-
-    kind, times = clock.read_stamps(stamps, len(stamps))
-    return clock.in_seconds(times) if kind == clock.NUMBERS else times
 
 
 class Window(Section):

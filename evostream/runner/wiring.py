@@ -9,11 +9,10 @@ from typing import Any
 from evostream.io import opening
 from evostream.io.base import Messages, Source
 from evostream.io.config import OPTIONS, Config, ServerSection
-from evostream.io.errors import UsageError
+from evostream.io.errors import UsageError, needing
 from evostream.io.paths import refuse_overwriting
 from evostream.io.sink import Sink
 from evostream.io.table_source import TableSource
-from evostream.runner.extras import needing
 from evostream.runner.models import SECTIONS
 from evostream.runner.options import Options, written_by
 from evostream.runner.pipes import PipeCheck

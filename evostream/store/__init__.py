@@ -15,23 +15,3 @@ from evostream.store.records import (
     encoded_key,
     reporting_damage,
 )
-
-__all__ = [
-    "DAMAGE",
-    "VERSION",
-    "Checkpoint",
-    "ModelFileError",
-    "Pathlike",
-    "Record",
-    "SavedFleet",
-    "decoded",
-    "decoded_all",
-    "encoded",
-    "encoded_all",
-    "encoded_key",
-    "read",
-    "read_notes",
-    "reporting_damage",
-    "write",
-    "write_fleet",
-]

@@ -1,10 +1,11 @@
-"""The time column: numbers, or dates in any spelling that has only one reading."""
+"""Times as users write them: spans, numbers, and dates in any spelling that has only one reading."""
 
 from __future__ import annotations
 
 import contextlib
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,10 @@ import pyarrow as pa
 STAMP = np.dtype("datetime64[us]")
 # The years 2000 to 2049 as a spreadsheet counts days.
 SERIAL_RANGE = 36_526, 54_789
+# The seconds in each unit of a span. As in Prometheus, "m" is a minute.
+UNITS = {"ms": 0.001, "s": 1, "min": 60, "m": 60, "h": 3600, "d": 86_400, "w": 604_800, "y": 31_536_000}
 
+_SPAN = rf"(\d+(?:\.\d*)?) ?({'|'.join(UNITS)})"
 _SERIAL_EPOCH = np.datetime64("1899-12-30", "us")
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _DAYS = (
@@ -34,6 +38,19 @@ _DATES = [
 ]
 # As Unix times or counts, numbers of these lengths that spell a date would be far from any real clock.
 _DIGITS_OF_A_DATE = re.compile(r"(19[7-9]|20\d)\d{5}(\d{4}|\d{6}|\d{9})?", re.ASCII)
+
+
+def read_span(value: object) -> timedelta | None:
+    """
+    >>> read_span("1h30m").seconds, read_span("1.5 min").seconds, read_span("90")
+    (5400, 90, None)
+    """
+    if isinstance(value, timedelta):
+        return value
+    with contextlib.suppress(OverflowError):
+        if re.fullmatch(f"(?:{_SPAN})+", text := str(value).strip()):
+            return timedelta(seconds=sum(float(n) * UNITS[unit] for n, unit in re.findall(_SPAN, text)))
+    return None
 
 
 def read_date(text: str, pattern: str | None = None) -> datetime | None:
@@ -93,3 +110,11 @@ def from_serial(days: np.ndarray) -> np.ndarray:
     """To the second, since a spreadsheet rounds the fraction of a day."""
     seconds = np.where(np.abs(days) < 3e6, np.round(days * 86_400), np.nan)
     return _SERIAL_EPOCH + seconds.astype("timedelta64[s]")
+
+
+def unix_seconds(stamps: Any) -> np.ndarray:
+    """Dates, and numbers that count from 1970 in any unit, in seconds. Other numbers stay as they are."""
+    from evostream.models import clock  # with the models, which a mistake in a command need not wait for
+
+    kind, times = clock.read_stamps(stamps, len(stamps))
+    return clock.in_seconds(times) if kind == clock.NUMBERS else times
