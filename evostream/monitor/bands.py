@@ -50,8 +50,9 @@ LOWEST_SHARE, X_CLEAR, X_ROUGH = 0.3, 0.03, 1.0
 OFTEN_ZERO = 0.005
 # The size of a metric's bursts fades over this many blocks.
 BURST_BLOCKS = 300.0
+WARY, MOST_WARY, WARY_BLOCKS = 0.2, 1.5, 150.0
 X_AGE, X_WAVE, X_PHI = 2.0, 0.7, 2.0
-X_TWICE, X_BURST_MEAN, X_JUMP, X_LONG, X_BACK, X_CLIP = 1.0, 0.08, 1.0, 1.0, 0.6, 12.0
+X_TWICE, X_BURST_MEAN, X_JUMP, X_LONG, X_BACK, X_CLIP = 1.0, 0.08, 1.0, 1.0, 0.6, 50.0
 
 
 @subroutine
@@ -71,9 +72,10 @@ def set_reach(m: Record) -> None:
     size = size_of(m) * (m.age >= DAY)
     for side in range(2):
         clear = size * (CLEAR_FALL if side == BELOW else CLEAR_RISE) if size else math.inf
+        wary = 1 + min(WARY * m.recurrences[side], MOST_WARY)
         for k in range(N_DEPARTURES):
             noise = m.scale * m.limit[k, side] + 1e-6  # rounding must not leave the band of a constant
-            m.reach[k, side] = max(noise, min(noise + m.allowance[k, side], clear))
+            m.reach[k, side] = wary * max(noise, min(noise + m.allowance[k, side], clear))
 
 
 @subroutine
@@ -145,6 +147,7 @@ def learn_peaks(m: Record, past: Record, elapsed: float, counts: bool, may_be_bu
             m.block_record[k, side] = max(m.block_record[k, side], size)
     if m.status == ENDED:
         _note_bursts(m, 1.0)
+        m.recurrences[int(m.symptoms[BELOW] > m.symptoms[ABOVE])] += not (m.is_real or m.is_severe)
     if not counts:
         return
     m.block_rows += 1
@@ -159,6 +162,8 @@ def learn_peaks(m: Record, past: Record, elapsed: float, counts: bool, may_be_bu
             past.peaks[k, side, m.n_blocks % BLOCKS], m.peak[k, side] = m.peak[k, side], 0.0
     if m.status == CALM:
         _note_bursts(m, 1 - 1 / min(X_AGE * m.n_blocks + 2, BURST_BLOCKS))
+    for side in range(2):
+        m.recurrences[side] *= 1 - 1 / WARY_BLOCKS
     m.n_blocks += 1
     m.blocks_time += m.block_time
     m.block_rows = m.block_time = 0.0

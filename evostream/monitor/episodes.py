@@ -8,12 +8,12 @@ from evostream.compiling import subroutine
 from evostream.monitor.bands import size_of
 from evostream.monitor.state import (
     BELOW,
-    BLOCKS,
     CALM,
     DAY,
     DUE,
     ENDED,
     FIRST_VALUES,
+    HOUR,
     MISSING,
     N_SYMPTOMS,
     NORMAL,
@@ -80,8 +80,8 @@ def follow_episode(m: Record, clock: Record, stamp: float, elapsed: float, score
         m.is_severe |= m.symptom >= STUCK or is_outage(m)
         _note_abnormal_row(m, score)
         is_lasting = m.lasted >= clock.accept_seconds and m.rows >= max(clock.accept_rows, FEWEST_ROWS)
-        # A young monitor may have begun in a passing state, so it also accepts what has outlasted its past.
-        is_lasting |= m.n_blocks < BLOCKS // 2 and 2 * m.rows > m.count + FIRST_VALUES and m.unit > 0
+        # A metric may have begun in a passing state, so in its first minutes a change need only outlast that.
+        is_lasting |= 0 < m.age < HOUR / 2 and 2 * m.rows > m.count + FIRST_VALUES
         can_be_normal = m.symptom < STUCK and not (m.is_real or m.is_category or is_outage(m))
         if learn and is_lasting and can_be_normal:
             end_episode(m, stamp, True)

@@ -79,6 +79,7 @@ METRIC = _record(
     run=("f8", 2),  # for how many seconds it has been unchanged, and missing
     run_start=("f8", 2),
     longest_run=("f8", 2),
+    recurrences=("f8", 2),  # how many episodes it has had of late, on each side
     means=("f8", N_DEPARTURES),
     first_band=("f8", 3),
     size=("f8", 2),  # the farthest that the episode has been from the usual value, on each side

@@ -26,6 +26,7 @@ from evostream.monitor.state import (
     DUE,
     FIRST_VALUES,
     HISTORY,
+    LONG,
     METRIC,
     MISMATCH,
     PAGED,
@@ -39,13 +40,13 @@ from evostream.monitor.state import (
 JUDGE, FOLLOW, LEARN = range(3)
 # The joint Gaussian is refitted once in this many rows.
 REVIEW_ROWS = 256
-X_WIDE, X_HABIT = 9.0, 2.5
+X_WIDE, X_HABIT = 25.0, 2.5
 
 
 @inlined
 def _advance(m: Record, past: Record, cycles: np.ndarray, elapsed: float, learn: bool) -> None:
     """Make a judged value a part of the metric's past."""
-    low = high = m.y
+    low, high = -math.inf, math.inf
     if m.n_blocks >= FIRST_BLOCKS:
         low, high = (m.band[0] - m.origin) / m.unit, (m.band[2] - m.origin) / m.unit
     clipped = min(max(m.y, low), high)
@@ -69,6 +70,8 @@ def _advance(m: Record, past: Record, cycles: np.ndarray, elapsed: float, learn:
         past.bin_count += 1
         if m.probation > 0:
             m.probation = max(m.probation - elapsed, 1e-9)  # the next review ends it
+            if abs(m.shift) < m.reach[LONG, int(m.shift < 0)] / 4:  # the change is over
+                m.probation, m.level, m.shift = 0.0, m.level + m.shift, 0.0
     if not is_outage(m):
         m.recent += (clipped - m.forecast - m.shift - m.recent) / SHORT_ROWS
     if m.status != CALM and m.rows > 1:

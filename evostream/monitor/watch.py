@@ -20,6 +20,7 @@ from evostream.monitor.state import (
     DAY,
     FIRST_VALUES,
     HISTORY,
+    HOUR,
     LARGEST,
     LONG,
     METRIC,
@@ -152,6 +153,7 @@ class Watch:
             "mean",
             "variance",
             "lowest",
+            "recurrences",
             "quantum",
             "level",
             "shift",
@@ -192,7 +194,7 @@ class Watch:
     def accept(self, f: int, symptom: int) -> None:
         """Take the metric's present level for normal, beside the old one until its probation is over."""
         m = self.metrics[f]
-        if symptom == MISSING:  # it is as if it had never come
+        if symptom == MISSING or m["age"] < HOUR / 2:  # there is nothing worth keeping
             m["n_first"] = m["unit"] = 0
             return
         m["changes"] *= symptom != STUCK
