@@ -2,11 +2,14 @@
 
 python benchmarks/series.py [FOLDER]
 
-FOLDER has any of the folders nab, servers, kpi and skab, with a .npz file for each series: the readings `X`,
-their stamps `t` in seconds, the labels `y`, and `train`, the number of rows before judging starts.
+FOLDER has any of the folders nab, servers, kpi, services, web and skab, with a .npz file for each series: the
+readings `X`, their stamps `t` in seconds, the labels `y`, and `train`, the number of rows before judging
+starts. Each suite is also scored in halves: the constants were chosen on every other series, from the first.
 """
 
+import gc
 import sys
+import tracemalloc
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +21,7 @@ from sklearn.metrics import average_precision_score, f1_score
 from evostream import Monitor
 
 SENSITIVITIES = (0.5, 1.0, 2.0)
+SUITES = ("nab", "servers", "kpi", "services", "web", "skab")
 DAY, STEP = 288, 300.0
 ROWS, KNOWN_ROWS, WIDTHS = 104 * DAY, 14 * DAY, (1, 4)
 ROW = np.arange(ROWS)[:, None]
@@ -102,13 +106,15 @@ def figures(suite, files, sensitivity):
 
 
 def labelled(folder):
-    suites = {name: sorted((folder / name).glob("*.npz")) for name in ("nab", "servers", "kpi", "skab")}
+    suites = {name: sorted((folder / name).glob("*.npz")) for name in SUITES}
     suites = {name: files for name, files in suites.items() if files}
     if not suites:
         sys.exit(f"{folder} has no series.\n\n{__doc__}")
     print_header("sensitivity", *suites)
     for sensitivity in SENSITIVITIES:
         print_row(f"{sensitivity:g}", *(figures(*suite, sensitivity) for suite in suites.items()))
+    for first, half in enumerate(("1, the half that chose the constants", "1, the other half")):
+        print_row(half, *(figures(name, files[first::2], 1.0) for name, files in suites.items()))
 
 
 def pages_in_health(make, sensitivity):
@@ -130,7 +136,32 @@ def healthy():
         )
 
 
+def young():
+    """Pages a day of a host with 8 metrics that follow the day, in its first week, over 24 starting hours."""
+    n_pages = 0
+    for hour in range(24):
+        rows = slice(12 * hour, 12 * hour + 7 * DAY)
+        X = CYCLE[rows] * np.random.default_rng(hour).normal(1, 0.04, (7 * DAY, 8))
+        n_pages += len(pages_in(Monitor().process_many(X, STEP * ROW[rows, 0])))
+    print(f"\nA new host pages {n_pages / 24 / 7:.2f} times a day in its first week.")
+
+
+def size():
+    """The memory of a monitor of 8 features."""
+    X = np.random.default_rng(0).normal(size=(KNOWN_ROWS, 8))
+    for n in (10, KNOWN_ROWS):
+        tracemalloc.start()
+        monitors = [Monitor() for _ in range(50)]
+        for monitor in monitors:
+            monitor.learn_many(X[:n], STEP * ROW[:n, 0])
+        gc.collect()
+        print(f"After {n:,} rows of 8 features, a monitor takes {tracemalloc.get_traced_memory()[0] / 50e3:.0f} kB.")
+        tracemalloc.stop()
+
+
 if __name__ == "__main__":
     if len(sys.argv) > 1:
         labelled(Path(sys.argv[1]))
     healthy()
+    young()
+    size()

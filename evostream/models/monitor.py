@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import math
 import os
 import threading
@@ -20,16 +21,13 @@ from evostream.models.clock import UNSTAMPED
 from evostream.models.clusterer import EvolvingGaussianClusterer
 from evostream.models.features import Coder, Sample, numbers_in
 from evostream.models.monitor_answers import Band, Change, Incident, Verdict, Verdicts
+from evostream.models.monitor_modes import Modes
 from evostream.models.monitor_settings import Duration, Settings
 from evostream.models.monitor_stream import Answers, Clock, Stream
 from evostream.models.protocol import BLANK, Batch, KeyedChange, Result
 from evostream.models.tables import Columns, Table, read_batch, require_known, with_typed_categories
 from evostream.monitor.step import FOLLOW, JUDGE, LEARN
 
-# Operating modes are few and lasting, so their clusterer is small and seldom regroups: its passes would
-# otherwise take most of a monitor's time. It forgets at a fixed rate, in rows, since readings that go round
-# a cycle would keep seeming to be clusters on the move.
-MODES: dict[str, Any] = {"max_cells": 32, "covariance": "diagonal", "merge_every": 1000, "half_life": 10_000}
 
 
 class Monitor(base.AnomalyDetector):
@@ -103,10 +101,10 @@ class Monitor(base.AnomalyDetector):
         self.season = season
         self.time_key = time_key
         self.categorical = categorical
-        self._clusterer = EvolvingGaussianClusterer(**MODES, categorical=categorical)
+        self._modes = Modes()
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("season", "time_key", "categorical") and hasattr(self, "_clusterer"):
+        if name in ("season", "time_key", "categorical") and hasattr(self, "_modes"):
             raise AttributeError(f"{name} is fixed when the monitor is made. Use clone({{{name!r}: ...}}).")
         if name in Settings._fields:
             with self._lock:
@@ -151,12 +149,9 @@ class Monitor(base.AnomalyDetector):
 
         """
         with self._lock:
-            values, answers = self._one(x, t, LEARN if learn else FOLLOW)
+            cluster, answers = self._one(x, t, LEARN if learn else FOLLOW)
             names, order = self.features, self._stream.columns()
             reasons = self._stream.reasons(answers.blame[0]) if answers.anomaly[0] else {}
-            cluster = self._clusterer.predict_one(values)
-            if learn:
-                self._clusterer.learn_one(values)
         *bounds, judged, _ = answers.bands[:, 0, order].tolist()
         return Verdict(
             score=answers.score.item(),
@@ -227,7 +222,7 @@ class Monitor(base.AnomalyDetector):
                 self._admit(table.names, kind, self._own_stamps(table) if batch.t is None else batch.t)
             rows = stream.features.rows(table.names, table.values, math.nan)
             answers = stream.run(rows, stamps, LEARN if learn else FOLLOW, table.categories, muted)
-            modes = self._modes(table._replace(stamps=None), learn, "cluster" in want, muted)
+            modes = self._label(rows, learn, "cluster" in want, muted)
             columns = {
                 "cluster": modes,
                 "score": answers.score,
@@ -242,23 +237,23 @@ class Monitor(base.AnomalyDetector):
                 alarms = np.flatnonzero(answers.anomaly).tolist()
                 result = result._replace(reasons={row: stream.reasons(answers.blame[row]) for row in alarms})
             if "expected" in want:
-                low, usual, high, values = answers.bands[:4].take(stream.columns(), axis=2)
-                rates = answers.rates.take(stream.columns(), axis=1)
+                low, usual, high, values = answers.bands[:4, :, stream.columns()]
+                rates = answers.rates[:, stream.columns()]
                 result = result._replace(expected=Band(low, usual, high), values=values, rates=rates)
         return result
 
-    def _modes(self, table: Table, learn: bool, is_wanted: bool, muted: np.ndarray) -> Any:
-        weights = 1.0 - muted if learn and muted.any() else None
-        if not (learn or is_wanted):
-            return None
-        return self._clusterer.process(Batch(table, w=weights), learn, ("cluster",) * is_wanted).columns.get(
-            "cluster"
-        )
+    def _label(self, rows: np.ndarray, learn: bool, is_wanted: bool, muted: np.ndarray) -> np.ndarray:
+        """Each row's operating mode."""
+        rows, labels = rows[:, self._stream.columns()], np.empty(len(rows), int)
+        edges = [0, *(np.flatnonzero(muted[1:] != muted[:-1]) + 1).tolist(), len(rows)] if len(rows) else []
+        for start, stop in itertools.pairwise(edges):
+            labels[start:stop] = self._modes.process(rows[start:stop], self.features, learn and not muted[start], is_wanted)
+        return labels
 
     def learn_one(self, x: Sample, t: Any = None) -> None:
         """`process_one`, without the answers."""
         with self._lock:
-            self._clusterer.learn_one(self._one(x, t, LEARN)[0])
+            self._one(x, t, LEARN)
 
     def learn_many(self, X: Any, t: Any = None) -> None:
         """`process_many`, without the answers."""
@@ -323,7 +318,10 @@ class Monitor(base.AnomalyDetector):
     def drop(self, *features: Hashable) -> list[Change]:
         """Forget these numeric features, so that they are not missed. Return the incidents that close."""
         with self._lock:
-            return self._stream.drop(features)
+            kept = [at for at, name in enumerate(self.features) if name not in features]
+            changes = self._stream.drop(features)
+            self._modes.keep(kept)
+            return changes
 
     def close_incidents(self, t: Any = None) -> list[Change]:
         """Close all open incidents, as for a host that is retired, at `t` or else at the last row."""
@@ -335,8 +333,8 @@ class Monitor(base.AnomalyDetector):
         clock.require_same_clock(self._stream.clock.kind, kind, None, None)
         return stamp
 
-    def _one(self, x: Sample, t: Any, job: int) -> tuple[Sample, Answers]:
-        """The sample without its stamp, and the answers for it."""
+    def _one(self, x: Sample, t: Any, job: int) -> tuple[int, Answers]:
+        """The sample's operating mode, and the other answers for it."""
         stream, coder = self._stream, self._coder()
         values = numbers_in(x, self.time_key, coder)
         given = x.get(self.time_key) if t is None and self.time_key is not None else t
@@ -346,10 +344,9 @@ class Monitor(base.AnomalyDetector):
         else:
             job = JUDGE  # an empty sample with no stamp is no row at all
         stamps = np.array([stream.next_stamp() if kind == UNSTAMPED else stamp])
-        answers = stream.run(
-            stream.features.row(values, math.nan)[None], stamps, job, coder.met if coder else {}
-        )
-        return {key: x[key] for key in values} if coder else values, answers
+        rows = stream.features.row(values, math.nan)[None]
+        answers = stream.run(rows, stamps, job, coder.met if coder else {})
+        return int(self._modes.process(rows[:, stream.columns()], self.features, job == LEARN, job != JUDGE)[0]), answers
 
     def _coder(self) -> Coder | None:
         return Coder(columns) if (columns := self._stream.features.columns) else None
@@ -386,8 +383,9 @@ class Monitor(base.AnomalyDetector):
 
     @property
     def clusterer(self) -> EvolvingGaussianClusterer:
-        """The clusterer of the raw readings, whose labels are the operating modes."""
-        return self._clusterer
+        """A copy of the clusterer whose ids are the operating modes. It learns a sample of the readings."""
+        with self._lock:
+            return self._modes.clusterer(self.features)
 
     @property
     def features(self) -> tuple[Hashable, ...]:
@@ -412,21 +410,15 @@ class Monitor(base.AnomalyDetector):
         store.write(path, self._record(), notes, self._from_record)
 
     def _record(self) -> store.Record:
-        """The clusterer's own, with the monitor's beside it."""
-        with self._lock:
-            (header, arrays), own = self._clusterer._record(), monitor_file.record_of(self._stream)
         given = {name: getattr(self, name) for name in (*Settings._fields, "season", "time_key")}
-        header |= {"kind": "monitor", "monitor": monitor_file.encoded_arguments(given), "stream": own.header}
-        return store.Record(header, arrays | own.arrays)
+        given["categorical"] = None if self.categorical is None else self._stream.features.categorical
+        with self._lock:
+            return monitor_file.record_of(given, self._stream, self._modes)
 
     @classmethod
     def _from_record(cls, record: store.Record) -> Self:
-        clusterer = EvolvingGaussianClusterer._from_record(record)
-        monitor = cls(
-            **monitor_file.decoded_arguments(record.header["monitor"]), categorical=clusterer.categorical
-        )
-        monitor._clusterer = clusterer
-        monitor_file.restore(monitor._stream, record)
+        monitor = cls(**monitor_file.arguments_in(record))
+        monitor_file.restore(monitor._stream, monitor._modes, record)
         return monitor
 
     def clone(self, new_params: dict[str, Any] | None = None, include_attributes: bool = False) -> Self:

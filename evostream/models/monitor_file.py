@@ -14,7 +14,9 @@ from typing import Any
 import numpy as np
 
 from evostream.models.clock import DATES, NUMBERS, UNSTAMPED
+from evostream.models.clusterer import EvolvingGaussianClusterer
 from evostream.models.features import Features
+from evostream.models.monitor_modes import REVISED_EVERY, Modes
 from evostream.models.monitor_stream import ROW_SECONDS, Clock, Stream
 from evostream.monitor import promised
 from evostream.monitor.incidents import Entry, Part, symptom_of
@@ -24,27 +26,49 @@ from evostream.store import DAMAGE, Record, decoded, encoded, encoded_key
 FOLDER, CACHE = "monitor/", "monitor/cache"
 
 
-def encoded_arguments(given: dict[str, Any]) -> dict[str, Any]:
-    def one(name: str, value: Any) -> Any:
-        if isinstance(value, Mapping):
-            return {"each": [[encoded_key(feature), encoded(own)] for feature, own in value.items()]}
-        return (
-            list(map(encoded, value))
-            if name == "season" and isinstance(value, list | tuple)
-            else encoded(value)
-        )
-
-    return {name: one(name, value) for name, value in given.items()}
+def record_of(arguments: dict[str, Any], stream: Stream, modes: Modes) -> Record:
+    """That of the clusterer of its modes, once it has one, with the monitor's own beside it."""
+    (header, arrays), own = modes.record(), _record_of_stream(stream)
+    header |= {
+        "kind": "monitor",
+        "monitor": {name: _encoded_argument(value) for name, value in arguments.items()},
+        "stream": own.header | {"mode_rows": modes.n_rows},
+    }
+    return Record(header, arrays | own.arrays | {FOLDER + "mode_sample": modes.sample})
 
 
-def decoded_arguments(saved: dict[str, Any]) -> dict[str, Any]:
-    return {
+def _encoded_argument(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {"each": [[encoded_key(feature), encoded(own)] for feature, own in value.items()]}
+    return list(map(encoded, value)) if isinstance(value, list | tuple) else encoded(value)
+
+
+def arguments_in(record: Record) -> dict[str, Any]:
+    saved = record.header["monitor"]
+    if record.version < 3:
+        saved = saved | {"categorical": record.header["clusterer"]["categorical"]}
+    found = {
         name: dict(decoded(value["each"])) if isinstance(value, dict) and "each" in value else decoded(value)
         for name, value in saved.items()
     }
+    return found | {"categorical": None if found["categorical"] is None else list(found["categorical"])}
 
 
-def record_of(stream: Stream) -> Record:
+def restore(stream: Stream, modes: Modes, record: Record) -> None:
+    """Give the parts of a new monitor, made with the saved arguments, all that the saved one had learned."""
+    _restore_stream(stream, record)
+    if "clusterer" in record.header:
+        clusterer = EvolvingGaussianClusterer._from_record(record)
+        if record.version < 3:
+            clusterer = clusterer.clone({"merge_every": REVISED_EVERY}, include_attributes=True)
+        modes.store(clusterer, stream.features.names)
+    if record.version >= 3:
+        modes.n_rows, modes.sample = int(record.header["stream"]["mode_rows"]), record.arrays[FOLDER + "mode_sample"]
+        if modes.sample.ndim != 2 or modes.sample.shape[1] > len(stream.features.names):
+            raise ValueError("its features do not match its arrays")
+
+
+def _record_of_stream(stream: Stream) -> Record:
     """With copies of the arrays."""
     watch, incidents, names = stream.watch, stream.incidents, stream.names
     numbers, arrays = promised.fields_of(watch)
@@ -69,8 +93,7 @@ def record_of(stream: Stream) -> Record:
     )
 
 
-def restore(stream: Stream, record: Record) -> None:
-    """Give a new stream, made with the saved arguments, all that the saved one had learned."""
+def _restore_stream(stream: Stream, record: Record) -> None:
     header, incidents = record.header["stream"], stream.incidents
     names, clock = tuple(map(decoded, header["features"])), Clock(*header["clock"])
     if sorted(header["slots"]) != list(range(len(set(names)))):

@@ -74,10 +74,11 @@ class Stream:
         self.clock, self.settings = Clock(UNSTAMPED), Settings()
         self.watch, self.incidents = Watch.blank((), False), Incidents()
         self.names: list[Hashable] = []  # of the watch's metrics: the categorical ones, and then the others
+        self._columns: slice | np.ndarray = slice(len(self.tallies), None)
 
-    def columns(self) -> np.ndarray:
+    def columns(self) -> slice | np.ndarray:
         """Where the watch has each numeric feature."""
-        return self.features.order + len(self.tallies)
+        return self._columns
 
     def admit(self, keys: Collection[Hashable], clock: Clock) -> None:
         """Make room for these features. Until the first row, the kind of stamp may change too."""
@@ -101,6 +102,8 @@ class Stream:
         watch = watch.with_metrics([places.get(name, -1) for name in names])
         watch.metrics["is_category"][: len(self.tallies)] = 1
         _apply(self.settings, watch, names)
+        first, is_sorted = len(self.tallies), (np.diff(features.order) > 0).all()
+        self._columns = slice(first, None) if is_sorted else features.order + first  # a slice copies nothing
         self.watch, self.features, self.names = watch, features, names
 
     def apply(self, settings: Settings) -> None:
@@ -220,7 +223,8 @@ class Stream:
         return self._stamp_after(self.watch.clock["step"].item())
 
     def overdue_at(self) -> float:
-        if self.clock.kind == UNSTAMPED or any(entry.is_silence for entry in self.incidents.open_ones()):
+        is_silent = any(entry.is_silence for entry in self.incidents.open_ones())
+        if self.clock.kind == UNSTAMPED or is_silent or not self.names:
             return math.inf
         return self._stamp_after(self.watch.longest_silence())
 
@@ -228,7 +232,7 @@ class Stream:
         time, clock = self.clock.seconds(np.array([stamp])).item(), self.watch.clock[0]
         if muted:
             clock["excused_until"] = max(clock["excused_until"], time)
-        if muted or not stamp > self.overdue_at() or not self.names:
+        if muted or not stamp > self.overdue_at():
             return []
         return self._tell(
             [], 0, self.incidents.open_silence(self.watch, self.names, self.next_stamp(), stamp)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from evostream.compiling import subroutine
 from evostream.monitor.forecast import carried
 from evostream.monitor.state import (
@@ -23,6 +25,8 @@ from evostream.monitor.state import (
     SHORT,
     VALUE,
     Record,
+    halved,
+    restored,
 )
 
 # The short and the long mean are over about this many rows.
@@ -40,6 +44,8 @@ MARGIN, TAIL_POWER = 1.55, 0.35
 # What is small beside a metric's own swings is no fault. A value's limit grows by the first share of
 # them, and a mean's by the second.
 SWING_SHARE, MEAN_SWING_SHARE = 0.7, 0.5
+# Swings are the variance less this many times the square of the mean noise, which takes out most of that.
+NOISE_VARIANCE = 1.25
 # On the first day the swings are not known yet, so they may turn out this many times as large.
 UNSEEN_SWINGS = 20.0
 # Swings do not excuse a fall or a rise by these shares of the forecast.
@@ -159,7 +165,7 @@ def learn_peaks(m: Record, past: Record, elapsed: float, counts: bool, may_be_bu
         return
     for k in range(N_DEPARTURES):
         for side in range(2):
-            past.peaks[k, side, m.n_blocks % BLOCKS], m.peak[k, side] = m.peak[k, side], 0.0
+            past.peaks[k, side, m.n_blocks % BLOCKS], m.peak[k, side] = halved(m.peak[k, side]), 0.0
     if m.status == CALM:
         _note_bursts(m, 1 - 1 / min(X_AGE * m.n_blocks + 2, BURST_BLOCKS))
     for side in range(2):
@@ -167,7 +173,7 @@ def learn_peaks(m: Record, past: Record, elapsed: float, counts: bool, may_be_bu
     m.n_blocks += 1
     m.blocks_time += m.block_time
     m.block_rows = m.block_time = 0.0
-    if m.n_blocks >= FIRST_BLOCKS:
+    if FIRST_BLOCKS <= m.n_blocks < BLOCKS or m.n_blocks % FIRST_BLOCKS == 0:  # a long record changes slowly
         _set_limits(m, past)
 
 
@@ -185,8 +191,7 @@ def _note_bursts(m: Record, kept: float) -> None:
 def _set_limits(m: Record, past: Record) -> None:
     n, unsure = min(m.n_blocks, BLOCKS), 1 + UNSURE_BLOCKS / m.n_blocks
     first, last = int(HIGH_FROM * n + 0.5), int(HIGH_TO * n + 0.5) + 1
-    # The variance of normal noise is pi / 2 times the square of its mean size.
-    swing = math.sqrt(max(m.variance - math.pi / 2 * m.noise**2, 0.0))
+    swing = math.sqrt(max(m.variance - NOISE_VARIANCE * m.noise**2, 0.0))
     unseen = 0.0
     if m.age < DAY:
         # A metric that wanders has not shown its range yet, and a steady one may be atop a daily wave.
@@ -197,11 +202,11 @@ def _set_limits(m: Record, past: Record) -> None:
             # Counting gives each peak's rank without a sort, which would take long to compile.
             peaks, high, middle = past.peaks[k, side], 0.0, 0.0
             for block in range(n):
-                peak, rank = peaks[block], 0
+                peak, rank = peaks[block], np.int16(0)
                 for other in range(n):
-                    rank += (peaks[other] > peak) | ((peaks[other] == peak) & (other < block))
-                high += peak * (first <= rank < last)
-                middle += peak * (n // 4 <= rank < n - n // 4)
+                    rank = np.int16(rank + (peaks[other] > np.int16(peak - (other < block))))
+                high += restored(peak) * (first <= rank < last)
+                middle += restored(peak) * (n // 4 <= rank < n - n // 4)
             high, middle = high / (last - first), middle / (n - 2 * (n // 4))
             tail = (high / max(middle, high / 4)) ** TAIL_POWER if high > 0 else 0.0
             own = X_JUMP if k == JUMP else X_LONG if k == LONG else X_ROUGH if k == ROUGHNESS else 1.0

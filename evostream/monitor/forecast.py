@@ -79,8 +79,10 @@ def set_forecast(m: Record, past: Record, cycles: np.ndarray, time: float) -> No
 
 
 @subroutine
-def learn_forecast(m: Record, past: Record, cycles: np.ndarray, elapsed: float, clipped: float) -> None:
-    """`clipped` is the value held within the band, so that a fault leaves hardly a mark."""
+def learn_forecast(m: Record, past: Record, cycles: np.ndarray, elapsed: float, clipped: float, wide: float) -> None:
+    """`clipped` is the value held within the band, so that a fault leaves hardly a mark, and `wide` is the
+    value held within many times the band.
+    """
     m.count += 1
     m.age += elapsed
     slow, error, explained = slow_rate(m, elapsed), clipped - m.forecast - m.shift, m.mean + m.level
@@ -97,7 +99,7 @@ def learn_forecast(m: Record, past: Record, cycles: np.ndarray, elapsed: float, 
         is_left_out = m.probation > 0 and cycle.period <= DAY
         if not (is_left_out or (m.status != CALM and (m.is_real or m.lasted >= cycle.period))):
             known = cycle.tilt + cycle.is_added * explained
-            cycle.visit_total += m.y - known
+            cycle.visit_total += wide - known
             cycle.visit_count += 1
             cycle.visit_abnormal |= m.symptom >= 0
             rate = slow * math.sqrt(min(DAY / cycle.period, 1.0))
@@ -130,12 +132,12 @@ def learn_forecast(m: Record, past: Record, cycles: np.ndarray, elapsed: float, 
 
 @subroutine
 def _end_visit(cycle: Record) -> None:
-    """An abnormal visit counts only if the slot is new, or if the last was abnormal too."""
+    """An abnormal visit counts only if the slot is new or the last was abnormal too, and only until the next."""
     slot = cycle.slot
     if cycle.visit_count:
         visits, mean = cycle.visits[slot], cycle.visit_total / cycle.visit_count
-        if visits == 0 or (cycle.visit_abnormal and visits < 0):
-            cycle.profile[slot], cycle.visits[slot] = mean, 1
+        if visits == 0 or visits == -1 or (cycle.visit_abnormal and visits < 0):
+            cycle.profile[slot], cycle.visits[slot] = mean, 2 if visits == -1 else -1 if cycle.visit_abnormal else 1
         elif cycle.visit_abnormal:
             cycle.visits[slot] = -visits
         else:

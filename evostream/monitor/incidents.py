@@ -265,17 +265,20 @@ class Incidents:
         m = watch.metrics[f]
         if not m["unit"]:
             return []
-        past = watch.pasts[f]
-        ago = watch.clock["time"][0] - m["lasted"] - past["episode_start"]
-        is_like = (past["episode_symptom"] == m["symptom"]) & (past["episode_size"] > 0)
-        for period in watch.cycles["period"][f].tolist() if is_like.sum() > 1 else ():
-            turns = np.round(ago / (period or math.inf))
-            on_time = (
-                is_like & (abs(ago - turns * period) <= min(PUNCTUAL, period / 24)) & (abs(turns - 2) <= 1)
-            )
-            if len(set(turns[on_time])) > 1:
-                sizes = past["episode_size"][on_time].astype(float) * m["unit"]
-                return list(zip(sizes.tolist(), past["episode_length"][on_time].tolist(), strict=True))
+        past, began = watch.pasts[f], float(watch.clock["time"][0] - m["lasted"])
+        like = past["episode_symptom"] == m["symptom"]
+        fields = zip(*(past[f"episode_{field}"][like].tolist() for field in ("start", "size", "length")), strict=True)
+        earlier = [(began - start, size * m["unit"], length) for start, size, length in fields if size > 0]
+        for period in filter(None, watch.cycles["period"][f].tolist()):
+            leeway = min(PUNCTUAL, period / 24)
+            on_time = {
+                turns: (size, length)
+                for ago, size, length in earlier
+                for turns in (1, 2, 3)
+                if abs(ago - turns * period) <= leeway
+            }
+            if len(on_time) > 1:
+                return list(on_time.values())
         return []
 
     def _page(self, watch: Watch, f: int, names: Sequence[Hashable]) -> Changes:

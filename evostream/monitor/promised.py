@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from evostream.monitor.readings import COUNTER_RISES
-from evostream.monitor.state import BLOCKS, CYCLE, DAY, FIRST_VALUES, SLOTS
+from evostream.monitor.state import BLOCKS, CYCLE, DAY, FIRST_VALUES, SLOTS, all_halved
 from evostream.monitor.watch import Watch
 
 # A profile is kept as its values at the middles of this many equal parts of its period.
@@ -57,7 +57,7 @@ def rebuild(watch: Watch, numbers: dict[str, Any], arrays: dict[str, np.ndarray]
         m["error"], m["noise"] = (error / unit) ** 2, 0.8 * error / unit
         if m["age"] >= DAY or m["count"] >= 100:
             m["n_blocks"], m["blocks_time"] = BLOCKS // 4, m["age"]
-            watch.pasts["peaks"][f] = USUAL_PEAK * error / unit
+            watch.pasts["peaks"][f] = all_halved(USUAL_PEAK * error / unit)
             m["limit"] = 2 * USUAL_PEAK * error / unit
         for c, period in enumerate(arrays["periods"][f].tolist()[: len(watch.periods) + 1]):
             if period > 0:

@@ -10,6 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from evostream.binding import bits, from_bits
+from evostream.compiling import subroutine
+
 # What Numba makes of one entry of a record array: its fields are attributes.
 Record = Any
 
@@ -37,6 +40,24 @@ HISTORY = 256  # the bins in which other periods are looked for
 EPISODES = 12  # the latest of a metric, in which schedules are looked for
 
 
+@subroutine
+def halved(value: float) -> int:
+    return (bits(np.float32(value)) + 0x8000) >> 16
+
+
+@subroutine
+def restored(half: int) -> float:
+    return from_bits(np.int32(half) << 16)
+
+
+def all_halved(values: Any) -> np.ndarray:
+    return ((np.asarray(values, np.float32).view(np.int32) + 0x8000) >> 16).astype(np.int16)
+
+
+def all_restored(halves: np.ndarray) -> np.ndarray:
+    return (halves.astype(np.int32) << 16).view(np.float32)
+
+
 def _record(doubles: str, integers: str = "", **arrays: Any) -> np.dtype:
     fields: list[Any] = [(name, "f8") for name in doubles.split()]
     fields += [(name, *kind) for name, kind in arrays.items()]
@@ -52,6 +73,7 @@ CLOCK = _record(
     " silence_row"  # the one that ended the last silence
     " n_rows n_samples"  # all rows, and those that came with learn=True
     " bin_seconds bin_time"  # the length of a bin of the history, and how much of the open one has passed
+    " search_at"  # the count of samples at which the history begins again, while n_bins is -1
     " rate_seconds"  # counters' rates are per this many seconds
     " margin accept_seconds accept_rows",  # from the settings
     "n_bins needs_review has_given_way",
@@ -96,15 +118,16 @@ METRIC = _record(
     symptoms=("i4", N_SYMPTOMS),
 )
 
-# The bulk of a metric, which is made only when it has had its first values.
+# The bulk of a metric, which is made only when it has had its first values. Its peaks and its history need
+# few digits, so they are the upper halves of float32s, which keep the order of positive numbers.
 PAST = _record(
     "bin_total bin_count",
     episode_start=("f8", EPISODES),
     episode_length=("f4", EPISODES),
     episode_size=("f4", EPISODES),
-    peaks=("f4", (N_DEPARTURES, 2, BLOCKS)),
+    peaks=("i2", (N_DEPARTURES, 2, BLOCKS)),
     noise=("f4", NOISE_SLOTS),
-    history=("f4", HISTORY),
+    history=("i2", HISTORY),
     episode_symptom=("i1", EPISODES),
 )
 

@@ -24,6 +24,7 @@ from evostream.monitor.state import (
     CLOCK,
     CYCLE,
     DUE,
+    FARTHEST,
     FIRST_VALUES,
     HISTORY,
     LONG,
@@ -33,14 +34,16 @@ from evostream.monitor.state import (
     PAST,
     SHORT,
     STUCK,
+    VALUE,
     Record,
+    halved,
 )
 
 # What to do with a row: only judge it, also follow the episodes, or also learn it.
 JUDGE, FOLLOW, LEARN = range(3)
 # The joint Gaussian is refitted once in this many rows.
 REVIEW_ROWS = 256
-X_WIDE, X_HABIT = 25.0, 2.5
+X_HABIT = 2.5
 
 
 @inlined
@@ -51,11 +54,13 @@ def _advance(m: Record, past: Record, cycles: np.ndarray, elapsed: float, learn:
         low, high = (m.band[0] - m.origin) / m.unit, (m.band[2] - m.origin) / m.unit
     clipped = min(max(m.y, low), high)
     if learn:
-        is_brief = m.status == CALM or (m.rows <= LEVEL_ROWS and not m.is_real)
-        if is_brief:  # a metric's swings take in its brief faults, but not a wild value
-            swing = min(max(m.y, m.usual + X_WIDE * (low - m.usual)), m.usual + X_WIDE * (high - m.usual))
+        # A metric's swings and cycles take in its faults, but not a wild value.
+        wide = min(max(m.y, low - FARTHEST * (high - low + 1)), high + FARTHEST * (high - low + 1))
+        if m.status == CALM or (m.rows <= LEVEL_ROWS and not m.is_real):
+            span = 2 * (high - low)
+            swing = min(max(wide, low - span - m.burst[VALUE, BELOW]), high + span + m.burst[VALUE, ABOVE])
             m.variance += slow_rate(m, elapsed) * ((swing - m.mean - m.shift) ** 2 - m.variance)
-        learn_forecast(m, past, cycles, elapsed, clipped)
+        learn_forecast(m, past, cycles, elapsed, clipped, wide)
         is_habit = m.is_frequent and not m.is_real and m.rows <= X_HABIT
         is_calm = m.status == CALM or m.quiet_rows > SHORT_ROWS or m.n_blocks < FIRST_BLOCKS
         learn_peaks(m, past, elapsed, is_calm or is_habit, not (m.is_real or is_outage(m)))
@@ -66,7 +71,7 @@ def _advance(m: Record, past: Record, cycles: np.ndarray, elapsed: float, learn:
             m.is_signed |= m.value < 0
             is_zero = m.value <= ABOUT_ZERO * (m.origin + m.unit * m.forecast)
             m.zeros += slow_rate(m, elapsed) * (is_zero - m.zeros)
-        past.bin_total += clipped
+        past.bin_total += wide
         past.bin_count += 1
         if m.probation > 0:
             m.probation = max(m.probation - elapsed, 1e-9)  # the next review ends it
@@ -97,7 +102,7 @@ def _learn_together(
     if clock.bin_time + clock.step / 2 >= clock.bin_seconds and 0 <= clock.n_bins < HISTORY and elapsed > 0:
         for f in range(len(pasts)):
             past = pasts[f]
-            past.history[clock.n_bins] = past.bin_total / past.bin_count if past.bin_count else math.nan
+            past.history[clock.n_bins] = halved(past.bin_total / past.bin_count if past.bin_count else math.nan)
             past.bin_total = past.bin_count = 0.0
         clock.n_bins += 1
         clock.bin_time = clock.bin_time - clock.bin_seconds if clock.bin_seconds else 0.0

@@ -18,6 +18,7 @@ from evostream.monitor.state import (
     CLOCK,
     CYCLE,
     DAY,
+    FARTHEST,
     FIRST_VALUES,
     HISTORY,
     HOUR,
@@ -29,6 +30,8 @@ from evostream.monitor.state import (
     PAST,
     SLOTS,
     STUCK,
+    all_halved,
+    all_restored,
 )
 from evostream.monitor.step import REVIEW_ROWS
 
@@ -130,6 +133,8 @@ class Watch:
             clock["learned_step"], clock["n_bins"], clock["bin_seconds"] = clock["step"], 0, 0
         if clock["n_samples"] % REVIEW_ROWS == 0:
             self._fit_joint()
+            if clock["n_bins"] < 0 and clock["n_samples"] >= clock["search_at"]:
+                self.pasts["bin_total"] = self.pasts["bin_count"] = clock["n_bins"] = clock["bin_time"] = 0
             for f in np.flatnonzero((metrics["probation"] > 0) & (metrics["probation"] < 1e-6)).tolist():
                 self._end_probation(f)
         if clock["n_bins"] == HISTORY:
@@ -144,7 +149,7 @@ class Watch:
         m, origin = self.metrics[f], np.median(values)
         spread = np.median(np.abs(values - origin))
         self.pasts[f], self.cycles[f] = np.zeros((), PAST), np.zeros((), CYCLE)
-        self.pasts["history"][f] = np.nan
+        self.pasts["history"][f] = all_halved(np.nan)
         for c, period in enumerate(self.periods):
             self.set_period(f, c, period)
         for name in (
@@ -194,18 +199,18 @@ class Watch:
     def accept(self, f: int, symptom: int) -> None:
         """Take the metric's present level for normal, beside the old one until its probation is over."""
         m = self.metrics[f]
-        if symptom == MISSING or m["age"] < HOUR / 2:  # there is nothing worth keeping
+        # A metric that has changed may well be noisier, too.
+        growth = max(m["churn"] / (1.5 * m["noise"] + 1e-9), 1.0)
+        if symptom == MISSING or m["age"] < HOUR / 2 or growth > FARTHEST:  # nothing of it is worth keeping
             m["n_first"] = m["unit"] = 0
             return
         m["changes"] *= symptom != STUCK
         m["shift"], m["probation"] = m["offset"], PROBATION
         m["recent"] = m["means"] = m["drift"] = 0
-        # A metric that has changed may well be noisier, too.
-        if (growth := m["churn"] / (1.5 * m["noise"] or np.inf)) > 100 or not m["noise"]:
-            m["n_blocks"] = 0
-        elif growth > 1:
-            for values in (m["limit"], m["burst"], self.pasts["peaks"][f]):
-                values[:] = np.minimum(values.astype(float) * growth, LARGEST)
+        for name, power in {"limit": 1, "burst": 1, "noise": 1, "error": 2}.items():
+            m[name] *= growth**power
+        self.pasts["noise"][f] *= growth
+        self.pasts["peaks"][f] = all_halved(all_restored(self.pasts["peaks"][f]) * growth)
 
     def _end_probation(self, f: int) -> None:
         m = self.metrics[f]
@@ -226,21 +231,22 @@ class Watch:
         moments *= 1 - REVIEW_ROWS / JOINT_ROWS
 
     def _find_periods(self) -> None:
-        """The bins double in length each time, until they span days, and then start again from one row."""
+        """The bins double in length each time, until they span a week. After a rest, they start again."""
         clock = self.clock[0]
         width = clock["bin_seconds"] or float(f"{clock['step']:.2g}")
+        history, half = all_restored(self.pasts["history"]), HISTORY // 2
         if self.finds_periods and len(self.pasts):
-            found, c = find_periods(self.pasts["history"], width, clock["step"]), len(self.periods)
+            found, c = find_periods(history, width, clock["step"]), len(self.periods)
             for f in np.flatnonzero(found).tolist():
                 if any(abs(found[f] / known - 1) < 0.1 for known in self.periods):
                     continue
                 cycle = self.cycles[f, c] if c < self.cycles.shape[1] else np.zeros((), CYCLE)
-                is_useful = cycle["product"] > cycle["power"] / 2
+                is_useful = cycle["product"] > 0.8 * cycle["power"]
                 if cycle["period"] != found[f] and not is_useful:
                     self.set_period(f, c, found[f])
-        history, half = self.pasts["history"], HISTORY // 2
         if width * HISTORY < 7 * DAY:
-            history[:, :half] = (history[:, ::2] + history[:, 1::2]) / 2
+            self.pasts["history"][:, :half] = all_halved((history[:, ::2] + history[:, 1::2]) / 2)
             clock["bin_seconds"], clock["n_bins"] = 2 * width, half
         else:
-            clock["bin_seconds"], clock["n_bins"] = 0, 0
+            clock["bin_seconds"], clock["n_bins"] = 0, -1
+            clock["search_at"] = clock["n_samples"] + min(clock["n_samples"], JOINT_ROWS)

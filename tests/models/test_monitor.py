@@ -163,14 +163,27 @@ def test_a_feature_that_comes_late_is_watched_too():
 def test_without_learning_only_the_rows_are_counted():
     answers = process(monitor := taught(400), 400, learn=False)
     assert [change.event for change in answers.changes] == ["open", "close"] * 2
-    assert (monitor.n_rows, monitor.n_samples, monitor.clusterer.n_samples) == (900, 400, 400)
+    assert (monitor.n_rows, monitor.n_samples, monitor.clusterer.n_samples) == (900, 400, 31)
 
 
-def test_clusters_are_the_operating_modes():
-    mode = np.arange(3000) // 150 % 2
-    rows = np.random.default_rng(0).normal(10 * mode[:, None], 1, (3000, 2))
-    labels = (monitor := Monitor()).process_many(rows).cluster
-    assert len(set(zip(mode[1500:], labels[1500:], strict=True))) == len(monitor.clusterer.clusters) == 2
+def test_clusters_are_the_operating_modes_and_a_new_one_gets_a_new_id(tmp_path):
+    mode = np.where(np.arange(6000) < 3000, np.arange(6000) // 150 % 2, np.arange(6000) // 150 % 3)
+    rows = np.random.default_rng(0).normal(10 * mode[:, None], 1, (6000, 2))
+    whole, monitor = Monitor().process_many(rows).cluster, Monitor()
+    monitor.learn_many(rows[:2500])
+    monitor = saved_and_loaded(monitor, tmp_path / "m.evo")
+    np.testing.assert_array_equal(monitor.process_many(rows[2500:]).cluster, whole[2500:])
+    named = set(zip(mode[np.r_[1500:3000, 4500:6000]], whole[np.r_[1500:3000, 4500:6000]], strict=True))
+    assert len(named) == 3 and {id for _, id in named} == set(monitor.clusterer.clusters)
+    assert (monitor.clusterer.predict_many(rows[-500:]) == whole[-500:]).mean() > 0.99
+
+
+def test_a_key_is_small():
+    rows, monitor = np.random.default_rng(0).normal(size=(3000, 8)), Monitor()
+    monitor.learn_many(rows[:10], 300 * np.arange(10))
+    assert len(pickle.dumps(monitor)) < 18_000
+    monitor.learn_many(rows[10:], 300 * np.arange(10, 3000))
+    assert len(pickle.dumps(monitor)) < 58_000
 
 
 @pytest.mark.parametrize(
@@ -333,7 +346,7 @@ def test_threads_take_turns():
         thread.start()
     for thread in threads:
         thread.join()
-    assert monitor.n_rows == monitor.clusterer.n_samples == 600
+    assert monitor.n_rows == monitor.n_samples == 600
 
 
 def test_rivers_checks(monkeypatch):

@@ -146,6 +146,13 @@ def test_a_feature_is_dropped_and_another_added_and_the_rest_keep_what_they_know
     assert answers.expected.usual[0, :2] == pytest.approx(100, abs=3)
 
 
+def test_a_monitor_with_no_feature_left_misses_nothing(X):
+    feed(monitor := Monitor(), X, 0, 2000)
+    monitor.drop(*NAMES)
+    assert monitor.overdue_at == math.inf and not monitor.advance(T[4000])
+    assert not feed(monitor, X, 4000).changes
+
+
 def test_all_open_incidents_can_be_closed(X):
     X[4000:, 0] += 60
     X[4100:, 1] = 0

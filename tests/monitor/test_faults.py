@@ -89,7 +89,7 @@ def test_a_fault_is_not_learned_and_pages_again():
     assert [found.opened // 50 for found in found_in(answers.changes)] == [START // 50, (START + 600) // 50]
 
 
-@pytest.mark.parametrize("spoil", [lambda v: v + 6, lambda v: v + 1e6])
+@pytest.mark.parametrize("spoil", [lambda v: v + 6, lambda v: v + 1e6, lambda v: v * 10])
 def test_a_change_that_lasts_a_day_is_the_new_normal(spoil):
     X = spoilt(white, 3, spoil, N)
     X[-50, 1] = 20
@@ -241,7 +241,7 @@ def test_a_weekday_at_the_weekends_level():
     assert {found.opened // DAY for found in incidents_in(X, after=14 * DAY)} == {30}
 
 
-@pytest.mark.parametrize(("period", "length", "step"), [(120, 4, 60), (DAY, 8, STEP)])
+@pytest.mark.parametrize(("period", "length", "step"), [(120, 4, 60), (77, 4, 60), (DAY, 8, STEP)])
 def test_a_regular_job_stops(period, length, step):
     row = np.arange(20_000)
     stop = 19_000 // period * period

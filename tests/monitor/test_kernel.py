@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from evostream.monitor import bands
 from evostream.monitor.periods import find_periods
-from evostream.monitor.state import BLOCKS, HISTORY, VALUE
+from evostream.monitor.state import BLOCKS, HISTORY, VALUE, all_restored
 from evostream.monitor.step import JUDGE, LEARN
 from tests.monitor.support import DAY, STEP, answers_for, daily, new_stream
 
@@ -20,9 +20,9 @@ def taught(X):
 
 def test_a_limit_is_a_margin_over_the_high_peaks():
     watch = taught(np.random.default_rng(0).lognormal(size=(10 * DAY, 1))).watch
-    peaks = np.sort(watch.pasts["peaks"][0, VALUE])[:, ::-1]
+    peaks = np.sort(all_restored(watch.pasts["peaks"][0, VALUE]))[:, ::-1]
     high = peaks[:, round(bands.HIGH_FROM * BLOCKS) : round(bands.HIGH_TO * BLOCKS) + 1].mean(axis=1)
-    middle, unsure = peaks[:, 12:36].mean(axis=1), 1 + bands.UNSURE_BLOCKS / watch.metrics["n_blocks"][0]
+    middle, unsure = peaks[:, 12:36].mean(axis=1), 1 + bands.UNSURE_BLOCKS / (watch.metrics["n_blocks"][0] // 4 * 4)
     wanted = bands.MARGIN * unsure * high * (high / middle) ** bands.TAIL_POWER
     np.testing.assert_allclose(watch.metrics["limit"][0, VALUE], wanted, rtol=1e-5)
 
