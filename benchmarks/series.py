@@ -155,7 +155,8 @@ def size():
         for monitor in monitors:
             monitor.learn_many(X[:n], STEP * ROW[:n, 0])
         gc.collect()
-        print(f"After {n:,} rows of 8 features, a monitor takes {tracemalloc.get_traced_memory()[0] / 50e3:.0f} kB.")
+        taken = tracemalloc.get_traced_memory()[0] / len(monitors)
+        print(f"After {n:,} rows of 8 features, a monitor takes {taken / 1e3:.0f} kB.")
         tracemalloc.stop()
 
 

@@ -29,7 +29,6 @@ from evostream.models.tables import Columns, Table, read_batch, require_known, w
 from evostream.monitor.step import FOLLOW, JUDGE, LEARN
 
 
-
 class Monitor(base.AnomalyDetector):
     """Watches ordered readings, and reports each fault as one incident.
 
@@ -247,7 +246,9 @@ class Monitor(base.AnomalyDetector):
         rows, labels = rows[:, self._stream.columns()], np.empty(len(rows), int)
         edges = [0, *(np.flatnonzero(muted[1:] != muted[:-1]) + 1).tolist(), len(rows)] if len(rows) else []
         for start, stop in itertools.pairwise(edges):
-            labels[start:stop] = self._modes.process(rows[start:stop], self.features, learn and not muted[start], is_wanted)
+            labels[start:stop] = self._modes.process(
+                rows[start:stop], self.features, learn and not muted[start], is_wanted
+            )
         return labels
 
     def learn_one(self, x: Sample, t: Any = None) -> None:
@@ -346,7 +347,9 @@ class Monitor(base.AnomalyDetector):
         stamps = np.array([stream.next_stamp() if kind == UNSTAMPED else stamp])
         rows = stream.features.row(values, math.nan)[None]
         answers = stream.run(rows, stamps, job, coder.met if coder else {})
-        return int(self._modes.process(rows[:, stream.columns()], self.features, job == LEARN, job != JUDGE)[0]), answers
+        return int(
+            self._modes.process(rows[:, stream.columns()], self.features, job == LEARN, job != JUDGE)[0]
+        ), answers
 
     def _coder(self) -> Coder | None:
         return Coder(columns) if (columns := self._stream.features.columns) else None

@@ -63,7 +63,10 @@ def restore(stream: Stream, modes: Modes, record: Record) -> None:
             clusterer = clusterer.clone({"merge_every": REVISED_EVERY}, include_attributes=True)
         modes.store(clusterer, stream.features.names)
     if record.version >= 3:
-        modes.n_rows, modes.sample = int(record.header["stream"]["mode_rows"]), record.arrays[FOLDER + "mode_sample"]
+        modes.n_rows, modes.sample = (
+            int(record.header["stream"]["mode_rows"]),
+            record.arrays[FOLDER + "mode_sample"],
+        )
         if modes.sample.ndim != 2 or modes.sample.shape[1] > len(stream.features.names):
             raise ValueError("its features do not match its arrays")
 

@@ -49,8 +49,13 @@ class Modes:
         clusters, known = clusterer.clusters, {name: at for at, name in enumerate(clusterer.features)}
         if not clusters:
             return
-        moments = [(one.mean, np.diagonal(one.covariance) if one.covariance.ndim > 1 else one.covariance) for one in clusters.values()]
-        gaussians = _widened(np.swapaxes(moments, 0, 1), len(known) + 1)[..., [known.get(name, -1) for name in names]]
+        moments = [
+            (one.mean, np.diagonal(one.covariance) if one.covariance.ndim > 1 else one.covariance)
+            for one in clusters.values()
+        ]
+        gaussians = _widened(np.swapaxes(moments, 0, 1), len(known) + 1)[
+            ..., [known.get(name, -1) for name in names]
+        ]
         # A mode in which a feature is constant is not infinitely narrow.
         gaussians[1] += 1e-3 * np.fmax.reduce(gaussians[1], axis=0) + (1e-6 * gaussians[0]) ** 2 + 1e-100
         packed = zlib.compress(pickle.dumps(clusterer._record()), 1)
@@ -59,7 +64,9 @@ class Modes:
     def keep(self, columns: list[int]) -> None:
         """Forget the other features."""
         width = max(columns, default=-1) + 1
-        self.sample, self.gaussians = (_widened(old, width)[..., columns] for old in (self.sample, self.gaussians))
+        self.sample, self.gaussians = (
+            _widened(old, width)[..., columns] for old in (self.sample, self.gaussians)
+        )
 
     def process(self, rows: np.ndarray, names: tuple[Hashable, ...], learn: bool, label: bool) -> np.ndarray:
         """The mode of each row, if `label`. The columns are `names`."""
@@ -67,7 +74,9 @@ class Modes:
         while done < len(rows):
             part = rows[done : done + cycle - self.n_rows % cycle] if learn else rows
             is_plain = not label or len(self.ids) == 1
-            labels[done : done + len(part)] = self.ids[0 if is_plain else self._distances(part)[1].argmin(axis=0)]
+            labels[done : done + len(part)] = self.ids[
+                0 if is_plain else self._distances(part)[1].argmin(axis=0)
+            ]
             done += len(part)
             if learn and len(taken := part[-self.n_rows % SAMPLED_EVERY :: SAMPLED_EVERY]):
                 taken = taken.clip(-1e38, 1e38).astype(np.float32)
@@ -80,7 +89,12 @@ class Modes:
     def _distances(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each mode and row: the squared distance, and that plus the log of the mode's volume."""
         means, variances = _widened(self.gaussians, rows.shape[1])
-        squares = np.array([np.fmax((rows - mean) ** 2 / own, 0.0).sum(axis=1) for mean, own in zip(means, variances, strict=True)])
+        squares = np.array(
+            [
+                np.fmax((rows - mean) ** 2 / own, 0.0).sum(axis=1)
+                for mean, own in zip(means, variances, strict=True)
+            ]
+        )
         return squares, squares + np.nan_to_num(np.log(variances)) @ (rows == rows).T
 
     def _revise(self, names: tuple[Hashable, ...], count: int) -> None:
@@ -88,7 +102,11 @@ class Modes:
         # The revisions that are looked at grow rarer, down to one in four.
         if not names or (count > 2 and count % 4):
             return
-        is_due = not self.packed or count in (16, 64) or np.isnan(_widened(self.gaussians, len(names))[0]).all(axis=0).any()
+        is_due = (
+            not self.packed
+            or count in (16, 64)
+            or np.isnan(_widened(self.gaussians, len(names))[0]).all(axis=0).any()
+        )
         # A row misfits if it is three deviations from every mode, on average over the features.
         if is_due or (self._distances(sample)[0].min(axis=0) > 9 * len(names)).mean() > 0.1:
             (clusterer := self.stored()).learn_many(Columns(names, sample))
@@ -99,4 +117,6 @@ def _widened(array: np.ndarray, width: int) -> np.ndarray:
     """With NaN for the features that have come since."""
     if array.shape[-1] >= width:
         return array
-    return np.concatenate([array, np.full((*array.shape[:-1], width - array.shape[-1]), np.nan, array.dtype)], axis=-1)
+    return np.concatenate(
+        [array, np.full((*array.shape[:-1], width - array.shape[-1]), np.nan, array.dtype)], axis=-1
+    )

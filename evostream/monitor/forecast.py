@@ -79,7 +79,9 @@ def set_forecast(m: Record, past: Record, cycles: np.ndarray, time: float) -> No
 
 
 @subroutine
-def learn_forecast(m: Record, past: Record, cycles: np.ndarray, elapsed: float, clipped: float, wide: float) -> None:
+def learn_forecast(
+    m: Record, past: Record, cycles: np.ndarray, elapsed: float, clipped: float, wide: float
+) -> None:
     """`clipped` is the value held within the band, so that a fault leaves hardly a mark, and `wide` is the
     value held within many times the band.
     """
@@ -132,12 +134,15 @@ def learn_forecast(m: Record, past: Record, cycles: np.ndarray, elapsed: float, 
 
 @subroutine
 def _end_visit(cycle: Record) -> None:
-    """An abnormal visit counts only if the slot is new or the last was abnormal too, and only until the next."""
+    """An abnormal visit counts only in a new slot or after another abnormal one, and only until the next."""
     slot = cycle.slot
     if cycle.visit_count:
         visits, mean = cycle.visits[slot], cycle.visit_total / cycle.visit_count
         if visits == 0 or visits == -1 or (cycle.visit_abnormal and visits < 0):
-            cycle.profile[slot], cycle.visits[slot] = mean, 2 if visits == -1 else -1 if cycle.visit_abnormal else 1
+            cycle.profile[slot], cycle.visits[slot] = (
+                mean,
+                2 if visits == -1 else -1 if cycle.visit_abnormal else 1,
+            )
         elif cycle.visit_abnormal:
             cycle.visits[slot] = -visits
         else:

@@ -267,7 +267,9 @@ class Incidents:
             return []
         past, began = watch.pasts[f], float(watch.clock["time"][0] - m["lasted"])
         like = past["episode_symptom"] == m["symptom"]
-        fields = zip(*(past[f"episode_{field}"][like].tolist() for field in ("start", "size", "length")), strict=True)
+        fields = zip(
+            *(past[f"episode_{field}"][like].tolist() for field in ("start", "size", "length")), strict=True
+        )
         earlier = [(began - start, size * m["unit"], length) for start, size, length in fields if size > 0]
         for period in filter(None, watch.cycles["period"][f].tolist()):
             leeway = min(PUNCTUAL, period / 24)

@@ -102,7 +102,9 @@ def _learn_together(
     if clock.bin_time + clock.step / 2 >= clock.bin_seconds and 0 <= clock.n_bins < HISTORY and elapsed > 0:
         for f in range(len(pasts)):
             past = pasts[f]
-            past.history[clock.n_bins] = halved(past.bin_total / past.bin_count if past.bin_count else math.nan)
+            past.history[clock.n_bins] = halved(
+                past.bin_total / past.bin_count if past.bin_count else math.nan
+            )
             past.bin_total = past.bin_count = 0.0
         clock.n_bins += 1
         clock.bin_time = clock.bin_time - clock.bin_seconds if clock.bin_seconds else 0.0
