@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core.caching import FunctionCache
 from numba.core.ccallback import CFunc
+from numba.core.runtime import rtsys
 from numba.core.sigutils import normalize_signature
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -54,7 +55,9 @@ class _Cache(FunctionCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            return super().load_overload(signature, context)
+            # Numba's own method first imports all that compiling needs, which takes longer than loading does.
+            rtsys.initialize(context)
+            return self._load_overload(signature, context)
         except Exception:  # a damaged pickle can raise anything
             with suppress(OSError):
                 self.flush()
@@ -65,19 +68,14 @@ class _Cache(FunctionCache):
             super().save_overload(signature, compiled)
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, nogil: bool = True) -> Function:
     """Compile a function with Numba: serial, free of the GIL, and cached on disk where possible."""
-    return _cached(_njit(nogil=True, _nrt=False), function)
+    return _cached(_njit(nogil=nogil, _nrt=False), function)
 
 
 def allocating_kernel(function: Function) -> Function:
     """A kernel that may make arrays, and return them."""
     return _cached(_njit(nogil=True, no_rewrites=True), function)
-
-
-def exclusive_kernel(function: Function) -> Function:
-    """A kernel that keeps the GIL, so that threads which share its scratch memory take turns."""
-    return _cached(_njit(), function)
 
 
 def subroutine(function: Function) -> Function:

@@ -23,3 +23,5 @@ REMEMBERED_INCIDENTS = 100
 MAX_CATEGORIES = 127
 # At this many such columns, those counts take 130 MB in the default cells.
 MAX_CATEGORICAL = 500
+# A detector keeps this many verdicts apart, or as many as hold that many numbers. Then it merges the nearest.
+MAX_VERDICTS, MAX_VERDICT_NUMBERS = 1024, 2**22

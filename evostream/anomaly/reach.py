@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from evostream.binding import bits, from_bits
-from evostream.compiling import kernel, subroutine
+from evostream.compiling import subroutine
 
 # A sample is as remote as the nearest tenth of the stream is from it. A smaller clump cannot vouch for
 # its own members.
@@ -17,8 +17,8 @@ _FARTHEST_KEY = int(np.finfo(float).max.view(np.int64))
 
 
 @subroutine
-def reach_over_components(distance: np.ndarray, mass: np.ndarray, share: float) -> float:
-    """The mean distance to the nearest `share` of the mass of the components."""
+def reach_over_components(distance: np.ndarray, mass: np.ndarray) -> float:
+    """The mean distance to the nearest NEAR_MASS of the mass of the components."""
     # The bits of positive doubles keep their order, and extremes of those vectorise. Each halving of the
     # range also draws it in to the nearest distances, so that a few leave only the radius.
     keys, low, high = distance.view(np.int64), _FARTHEST_KEY, 0
@@ -30,17 +30,17 @@ def reach_over_components(distance: np.ndarray, mass: np.ndarray, share: float) 
             is_near = keys[k] <= middle
             within += mass[k] * is_near
             below, above = max(below, keys[k] * is_near), min(above, _FARTHEST_KEY if is_near else keys[k])
-        low, high = (above, high) if within < share else (low, below)
-    total, wanted = 0.0, share
+        low, high = (above, high) if within < NEAR_MASS else (low, below)
+    total, wanted = 0.0, NEAR_MASS
     for k in range(len(mass)):
         held = mass[k] * (keys[k] < high)
         total, wanted = total + held * distance[k], wanted - held
-    return (total + wanted * np.int64(high).view(np.float64)) / share
+    return (total + wanted * np.int64(high).view(np.float64)) / NEAR_MASS
 
 
 @subroutine
 def reach_over_cells(distance: np.ndarray, mass: np.ndarray, c: int) -> float:
-    """The same for NEAR_MASS of the first c cells, which are too many to take in order.
+    """The same for the first c cells, which are too many to take in order.
 
     For any radius r it is at least r − Σ mass (r − distance)₊ / NEAR_MASS, and equal at the right one.
     """
@@ -58,10 +58,3 @@ def reach_over_cells(distance: np.ndarray, mass: np.ndarray, c: int) -> float:
     for cell in range(c):
         short += mass[cell] * max(radius - distance[cell], np.float32(0))
     return max(0.0, radius - short / NEAR_MASS)
-
-
-@kernel
-def reach_of_cells(distances: np.ndarray, mass: np.ndarray, reach: np.ndarray) -> None:
-    """Fill `reach` with each cell's own, from the float32 `distances` (c, c) between them."""
-    for cell in range(len(mass)):
-        reach[cell] = reach_over_cells(distances[cell], mass, len(mass))

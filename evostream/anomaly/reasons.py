@@ -7,9 +7,9 @@ import math
 import numpy as np
 
 from evostream.anomaly.reach import NEAR_MASS
-from evostream.anomaly.scoring import RARITY, RARITY_PER_FEATURE
+from evostream.anomaly.scoring import FEW_FEATURES, RARITY
+from evostream.anomaly.single import SingleGaussian
 from evostream.anomaly.trust import Trust
-from evostream.anomaly.whole import Whole
 from evostream.cluster.density import Density
 from evostream.core.categories import Vocabulary
 from evostream.core.cells import Cells
@@ -30,7 +30,7 @@ def mixture_parts(density: Density, held_against: dict[int, float], sample: np.n
     return parts
 
 
-def whole_parts(whole: Whole, is_correlated: bool) -> np.ndarray:
+def whole_parts(whole: SingleGaussian, is_correlated: bool) -> np.ndarray:
     if is_correlated and not matrices.is_diagonal(whole.factor):
         return _split(whole.factor @ whole.factor.T, whole.gap)
     return _squares(whole.gap)
@@ -38,10 +38,10 @@ def whole_parts(whole: Whole, is_correlated: bool) -> np.ndarray:
 
 def wide_parts(peers: Cells, subspace: Subspace, x: np.ndarray) -> np.ndarray:
     """Each feature alone, against the one cell of samples like this one."""
-    variance = (peers.wide_scatter[0, 0] * subspace.sharpness**2 + subspace.rest_variance) / (
+    variance = (peers.wide_scatter[0, 0] * subspace.inverse_scale**2 + subspace.rest_variance) / (
         peers.wide_observed[0] + 1
     )
-    return _squares(np.nan_to_num(x - peers.wide_mean[0]) * subspace.sharpness / np.sqrt(variance))
+    return _squares(np.nan_to_num(x - peers.wide_mean[0]) * subspace.inverse_scale / np.sqrt(variance))
 
 
 def category_shares(peers: Cells, vocabulary: Vocabulary, codes: np.ndarray) -> np.ndarray:
@@ -66,7 +66,7 @@ def references(distances: np.ndarray, trust: Trust, d: int, is_strict: bool) -> 
     order = distances.argsort(kind="stable")
     mass = trust.mass[order]
     taken = np.clip(NEAR_MASS - (mass.cumsum() - mass), 0.0, mass) / NEAR_MASS
-    vouched = (distances + max(RARITY, RARITY_PER_FEATURE * d)) * trust.doubt
+    vouched = (distances + RARITY * max(1.0, d / FEW_FEATURES)) * trust.penalty
     if not is_strict and vouched.min() < taken @ distances[order]:
         return {int(vouched.argmin()): 1.0}
     return {k: weight for k, weight in zip(order.tolist(), taken.tolist(), strict=True) if weight > 0}

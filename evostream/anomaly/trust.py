@@ -1,4 +1,4 @@
-"""How far each component may vouch that samples near it are normal."""
+"""What counts as normal: how much mass each cell and component has, and how far it may vouch for a sample."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from evostream.anomaly.reach import NEAR_MASS, reach_of_cells
-from evostream.cluster.fitted import Components
-from evostream.core.cells import Cells, span_of
-from evostream.core.metric import Cloud
+from evostream.cluster.density import Components
+from evostream.core.cells import Cells
+from evostream.core.marginals import Marginals, PerFeature
+from evostream.core.metric import Metric
+from evostream.core.skew import Skew
 from evostream.gaussian import matrices
-from evostream.gaussian.pooling import pool
 from evostream.packing import NONE, Axes
 
 # A component is fully trusted once its samples span this many of the stream's, or half of all that
@@ -20,74 +20,94 @@ TRUSTED_SPAN = 2500.0
 # A cluster below this share of the stream cannot vouch for itself, however long it has been there.
 VOUCHING_SHARE = 0.005
 # Stands for no vouching at all, and keeps products with distances finite.
-UTTER_DOUBT = 1e100
-# The anomalies that a model has learned lie in the most remote fifth of it, where they would vouch for each
-# other. Mass there falls with this power of its own remoteness.
-FRINGE_SHARE, FRINGE_FALLOFF = 0.2, 3
+NO_VOUCHING = 1e100
+
+PerComponent = Annotated[np.ndarray, Axes("components")]
 
 
 class Trust(NamedTuple):
-    mass: Annotated[np.ndarray, Axes("components")]  # each one's share of what counts as normal
-    doubt: Annotated[np.ndarray, Axes("components")]  # the factor on distances from it alone
+    mass: PerComponent  # each one's share of what counts as normal
+    penalty: PerComponent  # the factor on distances from it alone
+    inverse_deviation: Annotated[np.ndarray, Axes("components", "d")]  # at most that of a typical one
     cell_unit: float  # the typical component's variance in the metric, which scales distances to cells
     sample_weight: float  # that of a usual sample
+    # Of all the normal mass, in the user's units. The latter is 0 for a constant feature.
+    raw_mean: PerFeature
+    raw_inverse_deviation: PerFeature
+    # The middle of the mass on a skewed feature's scale, and the reciprocal of the deviation that it would
+    # have if that scale were as straight everywhere as it is there. Both are in the user's units.
+    middle: PerFeature
+    inverse_spread: PerFeature
+    # The outermost value on its short side, and the reciprocal of the way from there to its curve's origin.
+    edge: PerFeature
+    inverse_margin: PerFeature
 
 
 def weigh(
-    components: Components, cells: Cells, cloud: Cloud, least_shares: np.ndarray, n_samples: int
+    components: Components,
+    cells: Cells,
+    metric: Metric,
+    marginals: Marginals,
+    skew: Skew,
+    least_shares: np.ndarray,
+    now: int,
 ) -> tuple[Trust, np.ndarray]:
     """The trust in the components of the cells, and each cell's share of the normal mass.
 
     `least_shares` are those of the stream that the clusters count as having, even while away.
     """
-    arrivals = (
-        cloud.weights,
-        cells.arrival[:, None],
-        (cells.arrival_scatter * cloud.weights / cells.weight)[:, None, None],
-    )
-    weights, arrival, scatter = pool(*arrivals, cells.component, components.size)
-    total, _, total_scatter = pool(*arrivals, np.zeros(cells.size, np.int64), 1)
-    horizon = min(TRUSTED_SPAN, span_of(total_scatter.ravel(), total)[0] / 2)
-    trust = np.minimum(1.0, span_of(scatter.ravel(), weights) / horizon) ** 2
+    n_features = len(skew.width)
+    # A cell that a migration left without a component counts with the first, as it is light.
+    owner, k, ages = np.maximum(cells.component, 0), components.size, now + 1 - cells.arrival
+    weights = np.bincount(owner, cells.weight, k) + 1e-300
+    age = np.bincount(owner, cells.weight * ages, k) / weights
+    scatter = np.bincount(owner, cells.arrival_scatter + cells.weight * (ages - age[owner]) ** 2, k)
+    total = weights.sum()
+    whole = (scatter + weights * (age - weights @ age / total) ** 2).sum() / total
+    horizon = min(TRUSTED_SPAN, (np.sqrt(12 * whole) + 1) / 2)
+    trust = np.minimum(1.0, (np.sqrt(12 * scatter / weights) + 1) / horizon) ** 2
     # Mass goes by the rate at which samples come, not by their total, so a lasting change is normal as soon
     # after a billion samples as after ten thousand.
-    rate = weights / np.maximum(2 * (n_samples + 1 - arrival.ravel()), horizon)
-    shares = np.bincount(components.cluster + 1, rate / rate.sum(), len(least_shares) + 1)[
-        components.cluster + 1
-    ]
-    raised = rate * np.maximum(
-        1.0, np.append(least_shares, 0.0)[components.cluster] / np.maximum(shares, 1e-30)
-    )
-    mass = raised * trust / (rate @ trust)
+    rate = weights / np.maximum(2 * age, horizon)
+    rate /= rate.sum()
+    if least_shares.any():
+        shares = np.bincount(components.cluster + 1, rate, len(least_shares) + 1)[components.cluster + 1]
+        rate *= np.maximum(1.0, np.append(least_shares, 0.0)[components.cluster] / np.maximum(shares, 1e-30))
+    mass = rate * trust / (rate @ trust)
     # Outliers that are scattered all along make a component too, but a wide one.
-    widths = matrices.diagonal(components.covariance).mean(axis=1)
-    cell_unit = float(np.exp(mass @ np.log(widths) / mass.sum()))
-    rarity = np.maximum(1.0, VOUCHING_SHARE * rate.sum() / np.maximum(raised, 1e-30 * rate.sum())) ** 2
-    doubt = np.minimum(np.maximum(1.0, widths / cell_unit) * rarity / trust, UTTER_DOUBT)
-    doubt[components.cluster == NONE] = UTTER_DOUBT
-    cell_mass = _without_fringe(
-        cloud.weights * (mass / weights)[cells.component], cloud.places, cells.cluster
+    widths = matrices.diagonal(components.covariance).sum(axis=1) / len(metric.origin)
+    cell_unit = float(np.exp(mass @ np.log(widths)))
+    rarity = np.maximum(1.0, VOUCHING_SHARE / np.maximum(rate, 1e-30)) ** 2
+    penalty = np.minimum(np.maximum(1.0, widths / cell_unit) * rarity / trust, NO_VOUCHING)
+    penalty[components.cluster == NONE] = NO_VOUCHING
+
+    cell_mass = cells.weight * (mass / weights)[owner]
+    inverse = np.minimum(1 / components.deviations(metric), metric.inverse_scale / np.sqrt(cell_unit))
+    usual = _moments(cells.in_user_units(n_features), cell_mass)
+    tails = np.zeros((4, n_features))
+    if skew.width.any():
+        mean, inverse_deviation = _moments(cells.in_features(n_features), cell_mass)
+        tails[0] = skew.to_user(mean)
+        tails[1] = inverse_deviation * skew.slope(tails[0]) * (skew.width > 0)
+        inside = np.minimum(np.maximum(skew.origin, marginals.low), marginals.high)
+        is_outside = (skew.width > 0) & (inside != skew.origin)
+        tails[2] = np.where(is_outside, inside, 0.0)
+        tails[3] = is_outside / np.where(is_outside, skew.origin - inside, 1.0)
+    sample_weight = float(total / components.weight.sum())
+    found = Trust(mass, penalty, inverse, cell_unit, sample_weight, *usual, *tails)
+    return found, cell_mass.astype(np.float32)
+
+
+def _moments(cells: Cells, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    factor = mass / cells.weight
+    held = cells.observed * factor[:, None]
+    total, anchor = (
+        held.sum(axis=0) + 1e-300,
+        cells.mean[cells.observed.argmax(axis=0), np.arange(held.shape[1])],
     )
-    return Trust(
-        np.bincount(cells.component, cell_mass, components.size),
-        doubt,
-        cell_unit,
-        float(cells.weight.sum() / cloud.weights.sum()),
-    ), cell_mass.astype(np.float32)
-
-
-def _without_fringe(mass: np.ndarray, places: np.ndarray, clusters: np.ndarray) -> np.ndarray:
-    """The cells' mass, less that of the remote ones. A large cluster keeps its total, however wide it is."""
-    # The 1 stands for the cells' own width, and keeps every distance above 0.
-    lengths, ones = (places**2).sum(axis=1), np.ones(len(mass))
-    distances = np.column_stack([places, lengths + 1, ones]) @ np.vstack([-2 * places.T, ones, lengths])
-    distances = distances.astype(np.float32).clip(1, None)
-    remoteness = np.empty(len(mass))
-    reach_of_cells(distances, mass.astype(np.float32), remoteness)
-    order = remoteness.argsort(kind="stable")
-    edge = remoteness[order[np.searchsorted(mass[order].cumsum(), (1 - FRINGE_SHARE) * mass.sum())]]
-    kept = mass * np.maximum(np.minimum(1.0, edge / remoteness) ** FRINGE_FALLOFF, 1e-30)
-    before, after = (np.bincount(clusters - NONE, values)[clusters - NONE] for values in (mass, kept))
-    is_large = (before >= NEAR_MASS) & (clusters != NONE)
-    kept[is_large] *= before[is_large] / after[is_large]
-    return kept * mass.sum() / kept.sum()
+    # Centre first, so that a constant feature has exactly no variance.
+    mean = anchor + (held * (cells.mean - anchor)).sum(axis=0) / total
+    variance = (
+        factor @ matrices.diagonal(cells.scatter) + (held * (cells.mean - mean) ** 2).sum(axis=0)
+    ) / total
+    return mean, 1 / np.sqrt(np.where(variance > 1e-280, variance, np.inf))

@@ -1,14 +1,15 @@
-"""The components in the user's units, laid out for the kernel that measures a sample against them."""
+"""The components on the working scales, laid out for the kernel that measures a sample against them."""
 
 from __future__ import annotations
 
 import math
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from evostream.compiling import subroutine
-from evostream.gaussian import lanes
+from evostream.core.metric import Metric
+from evostream.gaussian import inverting, lanes, matrices
 from evostream.gaussian.lanes import WIDTH
 from evostream.packing import SCRATCH, Axes, Packed, ScratchInt
 
@@ -55,10 +56,39 @@ class Density(Packed):
             raise ValueError("the components have the wrong shape")
 
 
+class Components(NamedTuple):
+    """What a pass has found."""
+
+    weight: np.ndarray
+    mean: np.ndarray  # in the cells' own coordinates
+    covariance: np.ndarray  # in the metric
+    cluster: np.ndarray
+
+    @property
+    def size(self) -> int:
+        return len(self.weight)
+
+    def followed_by(self, others: Components) -> Components:
+        return Components(*map(np.concatenate, zip(self, others, strict=True)))
+
+    def deviations(self, metric: Metric) -> np.ndarray:
+        """Of each coordinate alone."""
+        if matrices.is_diagonal(self.covariance):
+            return np.sqrt(self.covariance[:, 0]) / metric.whitener
+        scale = matrices.diagonal(metric.whitener)
+        root = np.linalg.inv(metric.whitener / scale)
+        return np.sqrt(((root @ self.covariance) * root).sum(axis=2)) / scale
+
+    def density(self, metric: Metric) -> Density:
+        whiteners = matrices.product(inverting.whiteners(self.covariance), metric.whitener)
+        log_peaks = np.log(self.weight / self.weight.sum()) + np.log(matrices.diagonal(whiteners)).sum(axis=1)
+        return Density.of(self.cluster, log_peaks, self.mean, whiteners)
+
+
 def _in_lanes(values: np.ndarray) -> np.ndarray:
     blocks = np.zeros((-(-len(values) // WIDTH) * WIDTH, *values.shape[1:]))
     blocks[: len(values)] = values
-    return np.moveaxis(blocks.reshape(len(blocks) // WIDTH, WIDTH, *values.shape[1:]), 1, -1).copy()
+    return blocks.reshape(-1, WIDTH, *values.shape[1:]).transpose(0, *range(2, values.ndim + 1), 1).copy()
 
 
 @subroutine

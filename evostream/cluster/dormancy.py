@@ -44,7 +44,7 @@ def reviewed(cells: Cells, tracks: Tracks, now: int, max_cells: int) -> tuple[Ce
     has_cells = np.bincount(cells.cluster + 1, minlength=tracks.size + 1) > 0
     if not has_cells[0] and is_dormant[has_cells[1:]].all():  # a pass needs something to work on
         is_dormant[np.where(has_cells[1:], tracks.last_seen, -np.inf).argmax()] = False
-    events = [Event("removal", now, (id,), ()) for id in tracks.id[is_dormant & ~tracks.is_dormant].tolist()]
+    events = [Event("dormancy", now, (id,), ()) for id in tracks.id[is_dormant & ~tracks.is_dormant].tolist()]
     events += [Event("return", now, (), (id,)) for id in tracks.id[tracks.is_dormant & ~is_dormant].tolist()]
     tracks = tracks._replace(
         is_dormant=is_dormant,

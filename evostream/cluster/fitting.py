@@ -1,7 +1,4 @@
-"""Fitting Gaussians to whitened cells. Matrices are flat: d² entries, or d if they are diagonal.
-
-A cell is compared only with the shortlist of its own component: `shortlists[groups[cell]]`.
-"""
+"""The two steps of EM over whitened cells. Matrices are flat: d² entries, or d if they are diagonal."""
 
 from __future__ import annotations
 
@@ -9,35 +6,60 @@ import math
 
 import numpy as np
 
-from evostream.compiling import kernel
+from evostream.compiling import allocating_kernel
+from evostream.core.metric import WIDE
 
 # A cell's share in a component counts as none below e to this power.
-NEGLIGIBLE_LOG_SHARE = -12.0
-# The typical covariance leans on a sphere by this many samples for each feature.
-SPHERE_PER_FEATURE = 2.0
-# A component with this many times the usual variance is wide. In the typical one it counts as no wider.
-WIDEST_TYPICAL = 4.0
+NEGLIGIBLE_LOG_SHARE = -8.0
 # This share of its trace keeps a covariance invertible however thin it is.
 RIDGE = 1e-12
 
 
-@kernel
-def shrink(
+@allocating_kernel
+def pool_shares(
     weights: np.ndarray,
+    means: np.ndarray,
     scatters: np.ndarray,
-    floor: np.ndarray,
-    d: int,
-    n_varying: int,
-    prior: float,
-    covariances: np.ndarray,
-    traces: np.ndarray,
-    typical: np.ndarray,
-) -> None:
-    """Fill `covariances`: drawn toward the typical one by `prior` samples, and above the floor.
+    owners: np.ndarray,
+    shares: np.ndarray,
+    k: int,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The weight, mean and scatter of k groups, where each member has `shares` in its `owners`."""
+    (c, d), entries = means.shape, scatters.shape[1]
+    total, mean, scatter, gap = np.zeros(k), np.zeros((k, d)), np.zeros((k, entries)), np.empty(d)
+    for member in range(c):
+        for rank in range(owners.shape[1]):
+            group, added = owners[member, rank], shares[member, rank] * weights[member]
+            if added > 0:
+                total[group] += added
+                step = added / total[group]
+                for j in range(d):
+                    mean[group, j] += step * (means[member, j] - mean[group, j])
+    for member in range(c):
+        for rank in range(owners.shape[1]):
+            group, share = owners[member, rank], shares[member, rank]
+            if share == 0:
+                continue
+            root = math.sqrt(share * weights[member])
+            for j in range(d):
+                gap[j] = root * (means[member, j] - mean[group, j])
+            for row in range(entries // d):
+                start, along = np.uintp(row * d), gap[row]
+                for j in range(d):
+                    at = start + np.uintp(j)
+                    scatter[group, at] += share * scatters[member, at] + gap[j] * (
+                        along if entries > d else gap[j]
+                    )
+    return total, mean, scatter
 
-    `traces` (k,) and `typical` (entries,) are zeroed scratch.
-    """
+
+@allocating_kernel
+def shrink(
+    weights: np.ndarray, scatters: np.ndarray, floor: np.ndarray, d: int, n_varying: int, prior: float
+) -> np.ndarray:
+    """The covariances: drawn toward the typical one by `prior` samples, and above the floor."""
     k, entries = scatters.shape
+    covariances, traces, typical = np.empty((k, entries)), np.zeros(k), np.zeros(entries)
     stride, total, log_width = 1 if entries == d else d + 1, 0.0, 0.0
     for part in range(k):
         for j in range(d):
@@ -45,8 +67,8 @@ def shrink(
         # Each mean has used up a sample, for which one of a typical cell stands in.
         log_width += weights[part] * math.log((traces[part] + d) / (weights[part] + 1))
         total += weights[part]
-    widest, sphere = WIDEST_TYPICAL * math.exp(log_width / total), SPHERE_PER_FEATURE * n_varying
-    roundness = sphere / (sphere + max(total - k, 0.0))
+    # The typical one leans on a sphere in turn, until there are two samples for each feature.
+    widest, roundness = WIDE * math.exp(log_width / total), 1 / (1 + max(total - k, 0.0) / (2 * n_varying))
     on_diagonal, size = 1 + min(k, total), 0.0
     for part in range(k):
         counted = min(1.0, widest * (weights[part] + 1) / (traces[part] + d))
@@ -59,16 +81,17 @@ def shrink(
     for part in range(k):
         # A wide one borrows only the shape, or a background would fall into many pieces.
         own, share = traces[part] / size / weights[part], 1 / (weights[part] + prior)
-        borrowed = (own if own > WIDEST_TYPICAL else 1.0) * prior / (total + 1)
+        borrowed = (own if own > WIDE else 1.0) * prior / (total + 1)
         for entry in range(entries):
             covariances[part, entry] = floor[entry] + share * (
                 scatters[part, entry] + borrowed * typical[entry]
             )
         for j in range(d):
             covariances[part, j * stride] += share * RIDGE * traces[part]
+    return covariances
 
 
-@kernel
+@allocating_kernel
 def assign(
     weights: np.ndarray,
     places: np.ndarray,
@@ -78,18 +101,18 @@ def assign(
     log_peaks: np.ndarray,
     means: np.ndarray,
     precisions: np.ndarray,
-    shares: np.ndarray,
-    best: np.ndarray,
-    gap: np.ndarray,
-) -> None:
-    """Fill each cell's `shares` in its shortlist, and its `best` component.
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+    """Each cell's best component, the components that share it, their shares, and how many are left.
 
-    A cell's fit is the mean log density of its samples, which its moments give exactly.
+    A cell is compared only with `shortlists[groups[cell]]`. Its fit is the mean log density of its samples,
+    which its moments give exactly. Components that are no cell's best go, and the rest are numbered anew.
     """
-    d, entries = places.shape[1], scatters.shape[1]
-    for cell in range(len(weights)):
-        top, best[cell] = -math.inf, groups[cell]
-        for rank in range(shortlists.shape[1]):
+    (c, d), entries, m = places.shape, scatters.shape[1], shortlists.shape[1]
+    best, owners, shares = np.empty(c, np.int64), np.empty((c, m), np.int64), np.empty((c, m))
+    names, gap, tops = np.zeros(len(means), np.int64), np.empty(d), np.empty(c)
+    for cell in range(c):
+        tops[cell], best[cell] = -math.inf, groups[cell]
+        for rank in range(m):
             part, distance, spread = shortlists[groups[cell], rank], 0.0, 0.0
             for j in range(d):
                 gap[j] = places[cell, j] - means[part, j]
@@ -103,17 +126,24 @@ def assign(
                         along += precisions[part, np.uintp(row * d + j)] * gap[j]
                     distance += along * gap[row]
             fit = log_peaks[part] - distance / 2
-            if fit > top + NEGLIGIBLE_LOG_SHARE:
+            if fit > tops[cell] + NEGLIGIBLE_LOG_SHARE:
                 for entry in range(entries):
                     spread += precisions[part, entry] * scatters[cell, entry]
                 fit -= spread / (2 * weights[cell])
-            shares[cell, rank] = fit
-            if fit > top:
-                top, best[cell] = fit, part
-        total = 0.0
-        for rank in range(shortlists.shape[1]):
-            lag = shares[cell, rank] - top
-            shares[cell, rank] = math.exp(lag) if lag > NEGLIGIBLE_LOG_SHARE else 0.0
+            owners[cell, rank], shares[cell, rank] = part, fit
+            if fit > tops[cell]:
+                tops[cell], best[cell] = fit, part
+        names[best[cell]] = 1
+    k = 0
+    for part in range(len(names)):
+        names[part], k = k if names[part] else -1, k + names[part]
+    for cell in range(c):
+        total, best[cell] = 0.0, names[best[cell]]
+        for rank in range(m):
+            lag, name = shares[cell, rank] - tops[cell], names[owners[cell, rank]]
+            shares[cell, rank] = math.exp(lag) if lag > NEGLIGIBLE_LOG_SHARE and name >= 0 else 0.0
+            owners[cell, rank] = max(name, 0)
             total += shares[cell, rank]
-        for rank in range(shortlists.shape[1]):
+        for rank in range(m):
             shares[cell, rank] /= total
+    return best, owners, shares, k

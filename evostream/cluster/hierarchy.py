@@ -10,9 +10,9 @@ import numpy as np
 from evostream.cluster import joining, noise
 from evostream.cluster.components import MergeRule
 from evostream.cluster.mixture import Mixture
-from evostream.cluster.separation import Boundaries, measure_boundaries
+from evostream.cluster.separation import measure_boundaries
 from evostream.core import neighbours
-from evostream.core.metric import Cloud
+from evostream.core.metric import WhitenedCells
 
 # No group lasts beyond this height, so that two clusters which are surely two never count as one.
 LATEST_END = 6.7
@@ -47,13 +47,13 @@ class Hierarchy(NamedTuple):
         return neighbours.renumbering(is_cluster)[leaders]
 
 
-def build_hierarchy(cloud: Cloud, mixture: Mixture, rule: MergeRule) -> Hierarchy:
+def build_hierarchy(cells: WhitenedCells, mixture: Mixture, rule: MergeRule) -> Hierarchy:
     if mixture.size == 1:
         return Hierarchy(np.empty((0, 2), np.int64), np.empty(0), np.empty(0, np.int64), np.ones(1, np.int64))
     kept = np.flatnonzero(~noise.is_background(mixture))
-    boundaries, weights = measure_boundaries(cloud, mixture, rule), mixture.weights[kept]
+    boundaries, weights = measure_boundaries(cells, mixture, rule), mixture.weights[kept]
     if len(kept) < mixture.size:
-        boundaries = Boundaries(*(matrix[np.ix_(kept, kept)] for matrix in boundaries))
+        boundaries = boundaries[np.ix_(kept, kept)]
     joins, heights, touches = joining.join_groups(boundaries, weights, mixture.levels()[kept], mixture.plane)
     heights, is_within = _most_lasting(joins, heights, touches, weights / weights.sum(), mixture.plane)
 
@@ -121,7 +121,8 @@ def _without(joins: np.ndarray, is_dropped: np.ndarray) -> tuple[np.ndarray, np.
 
 def _levels(heights: np.ndarray, default: int) -> np.ndarray:
     """The default, then the other numbers of clusters by how long they last."""
-    lifetimes = np.diff(np.maximum.accumulate(heights), prepend=0.0)
+    lifetimes = np.maximum.accumulate(heights)
+    lifetimes[1:] -= lifetimes[:-1].copy()
     order = (-lifetimes).argsort(kind="stable")
     counts = (len(heights) + 1 - order)[lifetimes[order] >= SUPPORTED]
     return np.append(default, counts[counts != default])

@@ -13,8 +13,8 @@ from evostream.packing import NONE
 class Event(NamedTuple):
     """A change in the set of clusters: the ids in `before` gave way to those in `after`.
 
-    `kind` is "birth", "merge", "split", "removal" or "return", and `sample` the number of samples learned
-    by then. An id that is in both lives on.
+    `kind` is "birth", "merge", "split", "removal", "dormancy" or "return", and `sample` the number of
+    samples learned by then. An id that is in both lives on.
     """
 
     kind: str

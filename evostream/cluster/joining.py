@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from evostream.cluster.separation import Boundaries
+from evostream.cluster.separation import BANK, CONTACT, TOUCH, VALLEY
 from evostream.compiling import kernel
 
 # An empty valley shows at least this many errors, however light the groups.
@@ -25,14 +25,14 @@ VALLEY_FADING, MIXING_ERRORS = 0.2, 1.0
 
 
 def join_groups(
-    boundaries: Boundaries, weights: np.ndarray, levels: np.ndarray, plane: float
+    boundaries: np.ndarray, weights: np.ndarray, levels: np.ndarray, plane: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The k − 1 joins in order, their separations, and their touches. In a join (p, q), p stands for both."""
     k = len(weights)
     joins, (heights, touches) = np.empty((k - 1, 2), np.int64), np.empty((2, k - 1))
-    groups = np.column_stack([np.ones(k), weights, weights * levels])
+    groups = np.array([np.ones(k), weights, weights * levels]).T.copy()
     factors = plane**VALLEY_FADING, BRIDGE_ERRORS, ISOLATION_ERRORS, MIXING_ERRORS * (1 - plane), EMPTY_VALLEY
-    sums = np.stack(boundaries, axis=2)
+    sums = boundaries.copy()
     _agglomerate(sums, groups, weights.sum(), np.array(factors), np.empty((k, k)), joins, heights, touches)
     return joins, heights, touches
 
@@ -57,15 +57,15 @@ def _agglomerate(
                 if groups[q, 0] == 0:
                     continue
                 if last < 0 or p == last or q == last:
-                    touches, contact = sums[p, q, 0], sums[p, q, 3]
+                    touches, contact = sums[p, q, TOUCH], sums[p, q, CONTACT]
                     lighter = min(groups[p, 1], groups[q, 1])
                     mixed = groups[p, 1] * groups[q, 1] / total
                     apart = factors[2] * math.log(lighter / contact) + factors[3] * math.log(mixed / contact)
                     empty = max(least_empty, math.sqrt(lighter))  # what a valley with nothing in it shows
                     if touches > 0:
                         level = min(groups[p, 2] / groups[p, 1], groups[q, 2] / groups[q, 1])
-                        bridge = min(max(level - sums[p, q, 2] / touches, 0.0), DEEPEST_BRIDGE)
-                        apart += min(factors[0] * sums[p, q, 1] / touches + factors[1] * bridge, empty)
+                        bridge = min(max(level - sums[p, q, BANK] / touches, 0.0), DEEPEST_BRIDGE)
+                        apart += min(factors[0] * sums[p, q, VALLEY] / touches + factors[1] * bridge, empty)
                         # A shape of many parts has had many chances of a gap.
                         separations[p, q] = apart - factors[0] * math.log(groups[p, 0] + groups[q, 0] - 1)
                     else:
@@ -73,7 +73,7 @@ def _agglomerate(
                 if gone == 0 or separations[p, q] < least:
                     kept, gone, least = p, q, separations[p, q]
         joins[step, 0], joins[step, 1], heights[step], last = kept, gone, least, kept
-        touched[step] = sums[kept, gone, 0]
+        touched[step] = sums[kept, gone, TOUCH]
         for entry in range(3):
             groups[kept, entry] += groups[gone, entry]
         groups[gone, 0] = 0

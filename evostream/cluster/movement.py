@@ -7,7 +7,6 @@ import numpy as np
 from evostream.cluster import following
 from evostream.cluster.tracks import AT_REST, DISTURBED, MOVING, Tracks
 from evostream.core.cells import Cells
-from evostream.core.survey import Survey
 from evostream.gaussian import matrices
 from evostream.packing import NONE
 
@@ -61,25 +60,16 @@ def forget(cells: Cells, tracks: Tracks, now: int) -> Cells:
 
 
 def _are_touching(tracks: Tracks, others: np.ndarray, cluster: int) -> np.ndarray:
-    sharpness = np.minimum(tracks.sharpness[others], tracks.sharpness[cluster])
-    gaps = (tracks.centre[others] - tracks.centre[cluster]) * sharpness
+    inverse_scale = np.minimum(tracks.inverse_scale[others], tracks.inverse_scale[cluster])
+    gaps = (tracks.centre[others] - tracks.centre[cluster]) * inverse_scale
     return np.hypot.reduce(gaps, axis=1, initial=0.0) < TOUCHING
-
-
-def within_range(cells: Cells, tracks: Tracks, survey: Survey) -> Cells:
-    """Cells that have moved with their cluster, held within all that the stream has shown."""
-    if cells.is_wide or not tracks.memory.any():
-        return cells
-    mean, own = cells.mean.copy(), slice(cells.mean.shape[1] - len(survey.low), None)
-    np.clip(mean[:, own], survey.low, survey.high, out=mean[:, own], where=cells.observed[:, own] > 0)
-    return cells._replace(mean=mean)
 
 
 def aimed(tracks: Tracks, clusters: Cells, variances: np.ndarray) -> Tracks:
     """With where the clusters are, how wide, and how often each gets a sample."""
     # A centre from few samples is itself off, by as much as an average of residuals may be.
     seen = np.maximum(_distinct(clusters)[:, None] * clusters.observed / clusters.weight[:, None], 1e-9)
-    doubt = np.where(tracks.motion[:, None] == MOVING, 1.0, 1 + 2 * following.WATCH_SAMPLES / seen)
+    inflation = np.where(tracks.motion[:, None] == MOVING, 1.0, 1 + 2 * following.WATCH_SAMPLES / seen)
     interval = np.maximum(clusters.span / clusters.samples, 1.0)
     return tracks._replace(
         centre=clusters.mean,
@@ -87,7 +77,7 @@ def aimed(tracks: Tracks, clusters: Cells, variances: np.ndarray) -> Tracks:
         least_share=np.maximum(
             tracks.least_share, tracks.is_dormant * np.minimum(1 / interval, DORMANT_SHARE)
         ),
-        sharpness=1 / np.sqrt(variances) / np.sqrt(doubt),
+        inverse_scale=1 / np.sqrt(variances) / np.sqrt(inflation),
     )
 
 
@@ -100,7 +90,7 @@ def set_in_motion(cells: Cells, clusters: Cells, tracks: Tracks) -> tuple[Tracks
     """
     motion, velocity, memory = tracks.motion.copy(), tracks.velocity.copy(), tracks.memory.copy()
     samples = _distinct(clusters)[:, None]
-    drift = np.abs(velocity) * tracks.sharpness * tracks.interval[:, None] * SETTLED_SAMPLES
+    drift = np.abs(velocity) * tracks.inverse_scale * tracks.interval[:, None] * SETTLED_SAMPLES
     has_settled = (motion == MOVING) & ((memory > SETTLED_SAMPLES) & (drift < SETTLED_DRIFT)).all(axis=1)
 
     tiny = np.finfo(float).tiny
@@ -127,8 +117,8 @@ def set_in_motion(cells: Cells, clusters: Cells, tracks: Tracks) -> tuple[Tracks
 
 
 def _distinct(clusters: Cells) -> np.ndarray:
-    """Copies of a sample are no further evidence of where its cluster is."""
-    return np.clip(clusters.weight / clusters.copies, 1.0, clusters.samples)
+    """Their weights are evidence, in which the copies of a sample count as one."""
+    return np.minimum(np.maximum(clusters.weight, 1.0), clusters.samples)
 
 
 def _carried_forward(cells: Cells, velocity: np.ndarray, now: np.ndarray) -> Cells:

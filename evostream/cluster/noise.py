@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from evostream.cluster.mixture import Mixture
+from evostream.core.neighbours import weighted_quantile
 from evostream.gaussian import matrices
 from evostream.gaussian.inverting import inverted
 from evostream.gaussian.pooling import pool
@@ -23,11 +24,20 @@ FEWEST_SAMPLES = 8.0
 def is_background(mixture: Mixture) -> np.ndarray:
     """For each component.
 
-    The sparse ones are pooled into one Gaussian. Those that stand out from it leave, and the rest are pooled
-    again. What remains is background if most of the stream lies inside it.
+    Spikes of many sizes make backgrounds within backgrounds, so they are taken away from the widest in.
     """
-    weights, levels, d = mixture.weights, mixture.levels(), mixture.n_varying
-    is_sparse = levels < _typical(levels, weights) - CONTRAST
+    levels, is_found = mixture.levels(), np.zeros(mixture.size, bool)
+    is_sparse = levels < weighted_quantile(levels, mixture.weights, 0.5) - CONTRAST
+    while is_sparse.any() and (is_widest := _widest_background(mixture, levels, is_sparse)).any():
+        is_found, is_sparse = is_found | is_widest, is_sparse & ~is_widest
+    return is_found
+
+
+def _widest_background(mixture: Mixture, levels: np.ndarray, is_sparse: np.ndarray) -> np.ndarray:
+    """The sparse components are pooled into one Gaussian. Those that stand out from it leave, and the rest
+    are pooled again. What remains is background if most of the stream lies inside it.
+    """
+    weights, d = mixture.weights, mixture.n_varying
     # The level of a light one is mostly chance, so it must stand out by more to be left out at the end.
     sure_levels = np.where(is_sparse, levels - CONTRAST * FEWEST_SAMPLES / weights, np.inf)
     while is_sparse.any():
@@ -43,15 +53,10 @@ def is_background(mixture: Mixture) -> np.ndarray:
             is_inside = distances < d + 2 * math.sqrt(2 * d)  # two deviations of χ² above its mean
             inside = weights @ (is_inside & (levels > highest + CONTRAST / 2))
             return (sure_levels <= highest) & (inside > INSIDE_SHARE * weights.sum())
-        is_sparse &= ~stands_out
+        is_sparse = is_sparse & ~stands_out
     return is_sparse
 
 
 def are_strays(weights: np.ndarray) -> np.ndarray:
     """For each group."""
-    return weights < min(FEWEST_SAMPLES, _typical(weights, weights) / 2)
-
-
-def _typical(values: np.ndarray, weights: np.ndarray) -> float:
-    order = values.argsort()
-    return float(values[order[np.searchsorted(weights[order].cumsum(), weights.sum() / 2)]])
+    return weights < min(FEWEST_SAMPLES, weighted_quantile(weights, weights, 0.5) / 2)

@@ -5,67 +5,69 @@ from __future__ import annotations
 from evostream.compiling import subroutine
 from evostream.packing import Packed
 
-# A pass is due when the youngest cluster has grown older by a share, the pace. That is quick up to this age,
-# while each sample is still evidence. Later samples mostly confirm, and it slows by one for each that many.
-QUICKEST_PACE, SLOWEST_PACE = 0.2, 1.0
-YOUNG_AGE, SLOWING_SAMPLES = 800, 2500
+# A pass is due when the youngest cluster has grown older by a share, the pace. That is quick while each
+# sample is still evidence. Later samples mostly confirm, and the pace slows to a doubling over that many.
+QUICKEST_PACE, SLOWING_SAMPLES = 0.2, 3000
 # Passes take a few milliseconds, so at this spacing they cost little, and no answer is staler.
 LONGEST_INTERVAL = 65536
-# And below this spacing they would be all of the cost. The second comes sooner, as one sample has no scale.
-SHORTEST_INTERVAL, FIRST_INTERVAL = 30, 3
-# A pass costs about as much as this many samples. Passes ahead of the quickest pace are paid from the samples
-# since the last, of which that many can be saved up, so that they never take much more than half of the time.
-PASS_COST, MOST_CREDIT = 1000, 4000
-# A surprise waits only this part of that time. A wandering stream is full of them, and waits as much longer.
-URGENCY = 4
-# The usual rate of novel samples is taken over at least this many, and is never above that share.
-NOVEL_RATE_SAMPLES, HIGHEST_NOVEL_RATE = 1000, 0.2
-# A pass is brought forward once this many more samples than usual have fitted no cluster. "Usual" is
-# twice the recent rate and a little more, so that steady outliers never add up.
-SURPRISING_SAMPLES, NOVEL_ALLOWANCE = 10.0, 0.002
-# New features count from the next pass, which they bring forward to within this share of the stream's
-# length, and that many samples.
-NEW_FEATURE_DELAY, LONGEST_FEATURE_DELAY = 0.125, 256
+# And below this spacing they would be all of the cost. The first ones come sooner, as they set the scales.
+SHORTEST_INTERVAL = 30
+# A surprise may bring a pass forward, but to no fewer samples after the last than this, or the quickest pace.
+URGENT_INTERVAL = 250
+# It is a surprise once this many more samples than usual have fitted no cluster. "Usual" is twice the recent
+# rate, and so many again in each urgent interval, so that steady outliers never add up.
+SURPRISING_SAMPLES = 10.0
+# The features' scales are chosen again when the stream has grown by this factor, or by the longest interval.
+RESCALING_GROWTH = 1.5
+# A stream that wanders is full of surprises, and they tell little, so they count this many times less often.
+WANDERING_PATIENCE = 4
+# A pass can cut each component into only a few. If they have grown by this factor, more may be waiting.
+UNSETTLED_GROWTH = 1.25
 
 
 class Schedule(Packed):
     due: int  # the sample count of the next pass
     earliest: int  # and the count to which a surprise may bring it forward
     passed_at: int
-    credit: int
+    rescaled_at: int
     n_novel: int  # the samples since the last pass that fitted no cluster
-    novel_rate: float  # and their rate before it
+    novel_rate: float  # and their usual rate
     surprise: float  # the running excess of such samples over that rate
 
-    def after_pass(self, now: int, newest: float, wanders: bool, merge_every: int | None) -> Schedule:
+    def is_rescaling_due(self, now: int) -> bool:
+        return now >= min(
+            max(RESCALING_GROWTH * self.rescaled_at, SHORTEST_INTERVAL), self.rescaled_at + LONGEST_INTERVAL
+        )
+
+    def after_pass(
+        self, now: int, newest: float, wanders: bool, growth: float, merge_every: int | None
+    ) -> Schedule:
         """`newest` is the mean arrival of the youngest cluster's samples."""
-        credit = max(min(self.credit + now - self.passed_at, MOST_CREDIT) - PASS_COST, 0)
         if merge_every is not None:
             due = earliest = now - now % merge_every + merge_every
         else:
             age = min(now, 2 * (now - newest))
-            pace = min(SLOWEST_PACE, QUICKEST_PACE + max(age - YOUNG_AGE, 0) / SLOWING_SAMPLES)
-            cost = PASS_COST * (1 - credit / MOST_CREDIT) ** 2 * (URGENCY if wanders else 1)
-            saving, least = (
-                int(min(cost, QUICKEST_PACE * now)),
-                SHORTEST_INTERVAL if now > 1 else FIRST_INTERVAL,
-            )
-            due = now + int(min(max(pace * age, least, saving), LONGEST_INTERVAL))
-            earliest = now + max(least, saving if wanders else saving // URGENCY)
-        novel_rate = min(HIGHEST_NOVEL_RATE, self.n_novel / (now - self.passed_at + NOVEL_RATE_SAMPLES))
+            pace = min(1.0, max(QUICKEST_PACE, age / SLOWING_SAMPLES))
+            pace = max(QUICKEST_PACE, pace / 3) if growth > UNSETTLED_GROWTH else pace
+            urgent = min(URGENT_INTERVAL * (WANDERING_PATIENCE if wanders else 1), QUICKEST_PACE * now)
+            earliest = now + int(max(urgent, min(SHORTEST_INTERVAL, 6 * now - 3)))
+            due = max(earliest, now + int(min(pace * age, LONGEST_INTERVAL)))
+        usual = (
+            2 * min(self.n_novel / (now - self.passed_at + 4 * URGENT_INTERVAL), 0.2) + 0.5 / URGENT_INTERVAL
+        )
         return Schedule(
             due=due,
             earliest=earliest,
             passed_at=now,
-            credit=credit,
+            rescaled_at=now if self.is_rescaling_due(now) else self.rescaled_at,
             n_novel=0,
-            novel_rate=novel_rate,
+            novel_rate=usual,
             surprise=0.0,
         )
 
     def after_new_features(self, now: int) -> Schedule:
-        delay = min(int(NEW_FEATURE_DELAY * now), LONGEST_FEATURE_DELAY)
-        return self.replace(due=min(self.due, max(self.passed_at + delay, now + 1)))
+        """They count from the next pass."""
+        return self.replace(due=min(self.due, max(self.earliest, now + 1)))
 
 
 @subroutine
@@ -76,6 +78,6 @@ def hasten(schedule: Schedule) -> None:
 @subroutine
 def note_sample(schedule: Schedule, is_novel: bool) -> None:
     schedule.n_novel += is_novel
-    schedule.surprise = max(0.0, schedule.surprise + is_novel - 2 * schedule.novel_rate - NOVEL_ALLOWANCE)
+    schedule.surprise = max(0.0, schedule.surprise + is_novel - schedule.novel_rate)
     if schedule.surprise > SURPRISING_SAMPLES:
         hasten(schedule)

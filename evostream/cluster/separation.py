@@ -1,158 +1,205 @@
-"""What parts each pair of components. `hierarchy` adds it up over the boundary between two groups."""
+"""What parts each pair of components. `joining` adds it up over the boundary between two groups."""
 
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from evostream.cluster.components import MergeRule
 from evostream.cluster.mixture import Mixture
-from evostream.compiling import kernel
-from evostream.core import neighbours
-from evostream.core.metric import Cloud
+from evostream.compiling import allocating_kernel, subroutine
+from evostream.core.metric import WhitenedCells
 from evostream.gaussian import matrices
 from evostream.gaussian.inverting import inverted
 
-# Weight is counted at stations on the line between two means, within these shares of its length: a broad
-# window, and a narrow one for a sharp valley.
-STATIONS = np.linspace(0.0, 1.0, 13)
-WINDOWS = np.array([0.2, 0.08])
+# The entries of a boundary, each of which can be summed over the pairs between two groups: how much a pair
+# counts, which is 0 unless it has neighbouring cells and the rule allows it; that times the evidence of a
+# valley, in standard errors; that times the lesser of their levels; and the weight of the samples in one
+# whose neighbours are in the other.
+TOUCH, VALLEY, BANK, CONTACT = range(4)
+# Weight is counted at this many stations on the line between two means, within these shares of its length: a
+# broad window, and a narrow one for a sharp valley.
+STATIONS, WINDOWS = 13, (0.2, 0.08)
 # A gap is the distance between two means over the sum of the two deviations along that line. This is the
 # gap between the halves of one Gaussian.
-HALVES_GAP = (2 / (np.pi - 2)) ** 0.5
+HALVES_GAP = (2 / (math.pi - 2)) ** 0.5
 # Counts cannot see a valley inside a cell, so a wider gap adds this many errors times the root of the weight.
 GAP_ERRORS = 0.17
 # It stays in this range, so that no pair that is nested or far apart speaks for a whole boundary.
 GAP_RANGE = -0.35, 7.0
 # With enough samples any ripple is certain, so a component counts as this many at most.
 MOST_SAMPLES = 300.0
-# Two that lie across each other have no valley. Each nat by which their shapes differ adds this many errors.
-CROSSING_ERRORS = 5.0
-# Pieces of a thin curve end where it has gaps by chance, so those in line are forgiven this many.
+# Pieces of a thin curve end where it has gaps by chance, so those in line are forgiven this many errors.
 IN_LINE_ERRORS = 3.3
 # Any two components have this share of the contact that mixing would give them, falling with distance, so
 # that groups with no neighbours in common are still joined nearest first.
 REMOTE_CONTACT = 1e-3
 
 
-class Boundaries(NamedTuple):
-    """Symmetric matrices over the components. Each can be summed over the pairs between two groups."""
-
-    touches: np.ndarray  # how much a pair counts: 0 unless it has neighbouring cells and the rule allows it
-    valleys: np.ndarray  # that times the evidence of a valley, in standard errors
-    banks: np.ndarray  # and times the lesser of their levels
-    contacts: np.ndarray  # the weight of samples in one whose neighbours are in the other
-
-
-def measure_boundaries(cloud: Cloud, mixture: Mixture, rule: MergeRule) -> Boundaries:
-    near, membership = cloud.near, mixture.membership()
-    are_neighbours = np.zeros((mixture.size, mixture.size), bool)
-    are_neighbours[mixture.groups[:, None], mixture.groups[near[:, :-1]]] = True
-    edges = rule.edges(mixture, np.array(np.triu(are_neighbours | are_neighbours.T, 1).nonzero()))
-    pairs, levels = np.stack([edges.first, edges.second]), mixture.levels()
-    sums = np.zeros((3, mixture.size, mixture.size))
-    contacts = _contacts(cloud, mixture, membership, near)
-    if len(edges.first):
-        valleys = _valleys(cloud, mixture, membership, pairs)
-        sums[:, edges.first, edges.second] = np.ones(len(valleys)), valleys, levels[pairs].min(axis=0)
-    # A pair counts by its contact, as that is its share of the boundary, but not so much that one decides.
-    touches, valleys, banks = (sums + sums.swapaxes(1, 2)) * np.sqrt(contacts)
-    return Boundaries(touches, valleys, banks, contacts)
-
-
-def _contacts(cloud: Cloud, mixture: Mixture, membership: np.ndarray, near: np.ndarray) -> np.ndarray:
-    """Each cell's samples have their neighbours in it and the cells near it, by a Gaussian kernel."""
-    distances = ((cloud.places[near] - cloud.places[:, None]) ** 2).sum(axis=2)
-    pulls = np.exp(-2 * distances / (distances.max(axis=1, keepdims=True) + 1e-12)) * cloud.weights[near]
-    pulls *= (cloud.weights / pulls.sum(axis=1))[:, None]
-    contacts = membership.T @ (pulls[:, None] @ membership[near])[:, 0]
-
-    shares = mixture.weights / mixture.weights.sum()
-    products = mixture.means @ mixture.means.T
-    apart = np.abs(products.diagonal()[:, None] + products.diagonal() - 2 * products)
-    width = np.exp(shares @ np.log(matrices.diagonal(mixture.covariances).sum(axis=1)))
-    remote = REMOTE_CONTACT * np.outer(shares, mixture.weights) / (1 + apart / width) ** 2
-    return (contacts + contacts.T) / 2 + remote
-
-
-def _valleys(cloud: Cloud, mixture: Mixture, membership: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    """For each pair, the evidence of a valley on the line that separates them best, which is Fisher's."""
-    d, (first, second) = cloud.n_varying, pairs
-    own, shift = mixture.covariances[pairs], mixture.means[second] - mixture.means[first]
-    precisions, log_dets = inverted((own[0] + own[1]) / 2)
-    direction = matrices.apply_each(precisions, shift)
-    distance = np.maximum((direction * shift).sum(axis=1), 1e-12)
-    direction /= distance[:, None]  # now the means are one apart
-    counted = _counted_errors(
-        cloud, (membership.T * cloud.weights)[pairs].sum(axis=0), mixture.means[first], direction
+def measure_boundaries(cells: WhitenedCells, mixture: Mixture, rule: MergeRule) -> np.ndarray:
+    """Shape (k, k, 4), and symmetric."""
+    traces = matrices.diagonal(mixture.covariances).sum(axis=1)
+    shared = mixture.groups, mixture.owners, mixture.shares
+    boundaries, first, second = _contacts(
+        cells.weights, cells.distances, cells.near, *shared, mixture.weights, mixture.means, traces
     )
-
-    deviations = np.sqrt(np.abs((matrices.apply_each(own, direction) * direction).sum(axis=2)))
-    gaps = 1 / (deviations.sum(axis=0) + 1e-12)
-    samples = 2 / (1 / mixture.weights[pairs]).sum(axis=0)
-    depth = counted + (GAP_ERRORS * np.sqrt(samples) * (gaps - HALVES_GAP)).clip(*GAP_RANGE)
-    depth *= np.sqrt(np.minimum(1.0, MOST_SAMPLES / samples))
-
-    # Bhattacharyya's term for the covariances, less the part that their sizes alone explain.
-    own_dets = mixture.log_dets[pairs]
-    sizes = np.log(np.cosh((own_dets[0] - own_dets[1]) / (2 * d)))
-    crossing = ((log_dets - own_dets.mean(axis=0)) / d - sizes) * np.exp(-distance / 4)
-
-    along = (matrices.apply_each(own, shift) * shift).sum(axis=2) / ((shift**2).sum(axis=1) + 1e-12)
-    along /= matrices.diagonal(mixture.covariances).sum(axis=1)[pairs]
-    in_line = (d * along.min(axis=0) - 1).clip(0) / max(d - 1, 1)
-    return depth + CROSSING_ERRORS * crossing - IN_LINE_ERRORS * in_line
+    first, second = rule.edges(mixture, (first, second))[:2]
+    if len(first):
+        valleys, levels = _valleys(cells, mixture, traces, first, second), mixture.levels()
+        # A pair counts by its contact, as that is its share of the boundary, but not so much that one
+        # decides.
+        touch = np.sqrt(boundaries[first, second, CONTACT])
+        sums = np.array([touch, touch * valleys, touch * np.minimum(levels[first], levels[second])]).T
+        boundaries[first, second, :CONTACT] = boundaries[second, first, :CONTACT] = sums
+    return boundaries
 
 
-def _counted_errors(
-    cloud: Cloud, weights: np.ndarray, starts: np.ndarray, directions: np.ndarray
-) -> np.ndarray:
-    """The most standard errors by which a count on each line falls short of that on its lower bank.
-
-    The counts are of the cells: the mixture's own density dips between the pieces of a uniform band.
-    """
-    counts = np.zeros((len(weights), len(WINDOWS), len(STATIONS)))
-    positions = directions @ cloud.places.T - (directions * starts).sum(axis=1)[:, None]
-    floors = (matrices.apply(cloud.floor, directions) * directions).sum(axis=1)
-    freedoms = np.maximum(cloud.weights - 1, cloud.weights / 2)
-    count_along(weights, positions, directions, floors, cloud.scatters, freedoms, counts)
-    scale = (WINDOWS / WINDOWS[0])[:, None]
-    expected = neighbours.filled(counts[:, :1]) * scale
-    # Anscombe's transform gives a Poisson count a variance of one.
-    errors = 2 * (np.sqrt(expected + 0.375) - np.sqrt(counts + 0.375)) / np.sqrt(1 + scale)
-    return errors.max(axis=(1, 2))
-
-
-@kernel
-def count_along(
+@allocating_kernel
+def _contacts(
     weights: np.ndarray,
-    positions: np.ndarray,
-    directions: np.ndarray,
-    floors: np.ndarray,
-    scatters: np.ndarray,
-    freedoms: np.ndarray,
-    counts: np.ndarray,
-) -> None:
-    """Add to `counts` (lines, windows, stations) the weight within each window's distance of each station.
+    distances: np.ndarray,
+    near: np.ndarray,
+    groups: np.ndarray,
+    owners: np.ndarray,
+    shares: np.ndarray,
+    totals: np.ndarray,
+    means: np.ndarray,
+    traces: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Boundaries with only their contacts, and the pairs of components that have neighbouring cells.
 
-    The first two are (lines, cells). A cell is taken to be uniform along a line, with its own variance there.
+    Each cell's samples have their neighbours in it and the cells near it, by a Gaussian kernel.
     """
-    rows, d = scatters.shape[1:]
-    for line in range(len(weights)):
-        for cell in range(weights.shape[1]):
-            if weights[line, cell] == 0:
+    k, m, count = len(totals), near.shape[1], 0
+    boundaries, is_listed, pulls = np.zeros((k, k, 4)), np.zeros((k, k), np.bool_), np.empty(m)
+    first, second = np.empty(near.size, np.int64), np.empty(near.size, np.int64)
+    for cell in range(len(weights)):
+        radius, total = distances[cell, near[cell, m - 1]] + 1e-12, 0.0
+        for rank in range(m):
+            pulls[rank] = (
+                math.exp(-2 * distances[cell, near[cell, rank]] / radius) * weights[near[cell, rank]]
+            )
+            total += pulls[rank]
+        for rank in range(m):
+            other, pull = near[cell, rank], pulls[rank] * weights[cell] / total / 2
+            p, q = min(groups[cell], groups[other]), max(groups[cell], groups[other])
+            if p != q and (rank < m - 1 or m == len(weights)) and not is_listed[p, q]:
+                first[count], second[count], is_listed[p, q], count = p, q, True, count + 1
+            for own in range(owners.shape[1]):
+                for their in range(owners.shape[1] if shares[cell, own] else 0):
+                    if shares[other, their]:
+                        contact = pull * shares[cell, own] * shares[other, their]
+                        boundaries[owners[cell, own], owners[other, their], CONTACT] += contact
+                        boundaries[owners[other, their], owners[cell, own], CONTACT] += contact
+    total = log_width = 0.0
+    for p in range(k):
+        total, log_width = total + totals[p], log_width + totals[p] * math.log(traces[p])
+    width = math.exp(log_width / total)
+    for p in range(k):
+        for q in range(k):
+            apart = 0.0
+            for j in range(means.shape[1]):
+                apart += (means[p, j] - means[q, j]) ** 2
+            boundaries[p, q, CONTACT] += (
+                REMOTE_CONTACT * totals[p] * totals[q] / total / (1 + apart / width) ** 2
+            )
+    return boundaries, first[:count], second[:count]
+
+
+def _valleys(
+    cells: WhitenedCells, mixture: Mixture, traces: np.ndarray, first: np.ndarray, second: np.ndarray
+) -> np.ndarray:
+    """For each pair, the evidence of a valley on the line that separates them best, which is Fisher's."""
+    shifts = mixture.means[second] - mixture.means[first]
+    precisions = inverted(mixture.covariances[first] + mixture.covariances[second])[0]
+    directions = matrices.apply_each(precisions, shifts)
+    members = cells.weights, cells.means, cells.scatters, cells.floor[None], mixture.owners, mixture.shares
+    parts = mixture.weights, mixture.means, mixture.covariances
+    counted, gaps, along = _measure_lines(*members, *parts, first, second, shifts, directions)
+    samples = 2 / (1 / mixture.weights[first] + 1 / mixture.weights[second])
+    by_gap = GAP_ERRORS * np.sqrt(samples) * (gaps - HALVES_GAP)
+    depth = counted + np.minimum(np.maximum(by_gap, GAP_RANGE[0]), GAP_RANGE[1])
+    # The share of their variance that lies along the line, beyond a ball's. With one feature that is all.
+    d, least = cells.n_varying, np.minimum(along[0] / traces[first], along[1] / traces[second])
+    in_line = np.maximum(d * least - 1, 0.0) / (d - 1) if d > 1 else 1.0
+    return depth * np.sqrt(np.minimum(1.0, MOST_SAMPLES / samples)) - IN_LINE_ERRORS * in_line
+
+
+@allocating_kernel
+def _measure_lines(
+    weights: np.ndarray,
+    places: np.ndarray,
+    scatters: np.ndarray,
+    floor: np.ndarray,
+    owners: np.ndarray,
+    shares: np.ndarray,
+    totals: np.ndarray,
+    means: np.ndarray,
+    covariances: np.ndarray,
+    first: np.ndarray,
+    second: np.ndarray,
+    shifts: np.ndarray,
+    directions: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each pair: the most standard errors by which a count on its line falls short of that on the lower
+    bank, its gap, and the two variances along the shift between the means.
+
+    The counts are of the cells, as the mixture's own density dips between the pieces of a uniform band. A
+    cell is taken to be uniform along the line, with its own variance there.
+    """
+    (c, d), n = places.shape, len(first)
+    errors, gaps, along = np.zeros(n), np.empty(n), np.empty((2, n))
+    held, counts, banks = np.zeros((len(totals), c)), np.empty((2, STATIONS)), np.empty(STATIONS)
+    for cell in range(c):
+        for rank in range(owners.shape[1]):
+            held[owners[cell, rank], cell] += weights[cell] * shares[cell, rank]
+    for line in range(n):
+        p, q, direction, shift = first[line], second[line], directions[line], shifts[line]
+        distance = length = deviations = 1e-12
+        for j in range(d):
+            distance, length = distance + direction[j] * shift[j], length + shift[j] * shift[j]
+        for j in range(d):
+            direction[j] /= distance  # now the means are one apart
+        for end in range(2):
+            deviations += math.sqrt(_variance(covariances, q if end else p, direction))
+            along[end, line] = _variance(covariances, q if end else p, shift) / length
+        gaps[line], least = 1 / deviations, _variance(floor, 0, direction) + 1e-12
+        for station in range(STATIONS):
+            counts[0, station] = counts[1, station] = 0.0
+        for cell in range(c):
+            if held[p, cell] + held[q, cell] == 0:
                 continue
-            scatter = 0.0
-            for row in range(rows):
-                for j in range(d):
-                    factor = directions[line, j if rows == 1 else row]
-                    scatter += scatters[cell, row, j] * directions[line, j] * factor
-            width = math.sqrt(3 * max(scatter / freedoms[cell] + floors[line], 1e-12))
-            density = weights[line, cell] / (2 * width)
-            for window in range(len(WINDOWS)):
-                for station in range(len(STATIONS)):
-                    away = STATIONS[station] - positions[line, cell]
+            position, freedom = 0.0, max(weights[cell] - 1, weights[cell] / 2)
+            for j in range(d):
+                position += direction[j] * (places[cell, j] - means[p, j])
+            width = math.sqrt(3 * (_variance(scatters, cell, direction) / freedom + least))
+            density = (held[p, cell] + held[q, cell]) / (2 * width)
+            for window in range(2):
+                for station in range(STATIONS):
+                    away = station / (STATIONS - 1) - position
                     covered = min(width, away + WINDOWS[window]) - max(-width, away - WINDOWS[window])
-                    counts[line, window, station] += density * max(covered, 0.0)
+                    counts[window, station] += density * max(covered, 0.0)
+        bank = 0.0
+        for station in range(STATIONS):
+            banks[station] = bank = max(bank, counts[0, station])
+        bank = 0.0
+        for station in range(STATIONS - 1, -1, -1):
+            bank = max(bank, counts[0, station])
+            for window in range(2):
+                scale = WINDOWS[window] / WINDOWS[0]
+                # Anscombe's transform gives a Poisson count a variance of one.
+                dip = math.sqrt(min(bank, banks[station]) * scale + 0.375) - math.sqrt(
+                    counts[window, station] + 0.375
+                )
+                errors[line] = max(errors[line], 2 * dip / math.sqrt(1 + scale))
+    return errors, gaps, along
+
+
+@subroutine
+def _variance(covariances: np.ndarray, index: int, direction: np.ndarray) -> float:
+    rows, total = covariances.shape[1], 0.0
+    for row in range(rows):
+        for j in range(len(direction)):
+            total += covariances[index, row, j] * direction[j] * direction[j if rows == 1 else row]
+    return max(total, 0.0)

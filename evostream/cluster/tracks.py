@@ -27,7 +27,7 @@ class Tracks(NamedTuple):
     last_seen: PerCluster  # the arrival of its last sample
     interval: PerCluster  # the usual spacing of its samples
     centre: ClusterVectors
-    sharpness: ClusterVectors  # the reciprocal of its deviation
+    inverse_scale: ClusterVectors  # the reciprocal of its deviation
     bias: ClusterVectors  # the running mean of its standardised residuals
     excess: ClusterVectors  # and of their squares, less 1
     velocity: ClusterVectors  # for each sample of the stream

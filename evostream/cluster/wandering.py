@@ -33,14 +33,14 @@ class Path(Packed):
 
 
 @subroutine
-def add_to_path(path: Path, x: np.ndarray, sharpness: np.ndarray) -> None:
+def add_to_path(path: Path, x: np.ndarray, inverse_scale: np.ndarray) -> None:
     previous, earlier, lead = path.previous, path.earlier, 0.0
     is_renewed = path.n_steps % LONGEST_LAG == 0
     for j in range(len(x)):
         if x[j] == x[j]:
             # Each feature votes, so that none with a heavy tail decides alone.
             margin = abs(x[j] - earlier[j]) - abs(x[j] - previous[j])
-            lead += min(max(margin * sharpness[j], -1.0), 1.0)
+            lead += min(max(margin * inverse_scale[j], -1.0), 1.0)
             earlier[j] = previous[j] if is_renewed else earlier[j]
             previous[j] = x[j]
     path.n_steps += 1

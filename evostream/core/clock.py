@@ -22,11 +22,11 @@ class Clock(Packed):
     half_life: float  # infinite for none
     now: float
     epoch: float
-    run_weight: float  # of the latest sample, and of the copies of it that came just before
+    last_fingerprint: int  # of the latest sample
     stride: float  # by how much `now` last advanced
     # A sample whose stamp is doubted counts as of `now`. Its weight is 0 if there is none.
-    doubted_time: float
-    doubted_weight: float
+    suspect_time: float
+    suspect_weight: float
     verdict: int
 
     def decay(self) -> float:
@@ -41,15 +41,15 @@ def believed(clock: Clock, time: float, weight: float) -> float:
     if clock.n_samples == 1:
         clock.now = clock.epoch = time
     elif clock.n_samples == 2 and time < clock.now - wild:
-        clock.doubted_time, clock.verdict = clock.now, REFUTED
+        clock.suspect_time, clock.verdict = clock.now, REFUTED
         clock.now = clock.epoch = time
     leap = time - clock.now
-    if clock.doubted_weight > 0 and clock.verdict == UNDECIDED:
-        is_near = time > clock.doubted_time - wild
+    if clock.suspect_weight > 0 and clock.verdict == UNDECIDED:
+        is_near = time > clock.suspect_time - wild
         clock.verdict = BORNE_OUT if is_near and leap > wild / 2 else REFUTED
     if leap > max(wild, 2 * clock.stride) and clock.verdict != BORNE_OUT:
         if clock.verdict == UNDECIDED:
-            clock.doubted_time, clock.doubted_weight = time, weight
+            clock.suspect_time, clock.suspect_weight = time, weight
         return clock.now
     if leap > 0:
         clock.now, clock.stride = time, leap

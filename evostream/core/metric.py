@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -11,24 +9,25 @@ import numpy as np
 from evostream.core import neighbours
 from evostream.core.categories import SKETCH_FLOOR, sketch_width
 from evostream.core.cells import Cells
-from evostream.core.evidence import as_evidence
-from evostream.core.scales import Scales, measure_features, without_glitches
-from evostream.core.survey import Survey
+from evostream.core.marginals import Marginals
+from evostream.core.repeats import FEW_VALUES
+from evostream.core.scales import Scales, measure_features
+from evostream.core.skew import Skew
 from evostream.gaussian import inverting, matrices
 from evostream.packing import Axes
 
 # The search for a cell is in float32. Sums of squares of coordinates up to this size stay finite.
-FARTHEST_PLACE = 1e15
-# In fitting, means are held within this many scales, so that their places are not cut short at that size.
+FARTHEST_COORDINATE = 1e15
+# In fitting, means are held within this many scales, so that their coordinates are not cut short at that
+# size.
 FARTHEST_MEAN = 1e9
 # The typical cell's shape is drawn this far toward the features' own scales. Left alone it would feed
 # on itself, as cells take the shape of the metric that made them.
 SHRINKAGE = 0.4
-# A cell that is this many times wider than is typical, in variance, counts as only that wide.
-WIDEST_CELL = 4.0
+# A Gaussian with this many times the typical variance is wide: it holds outliers, and sets no standard.
+WIDE = 4.0
 # No component is thinner than this share of a cell's variance, so collinear features favour none.
 THINNEST = 0.01
-
 
 Vector = Annotated[np.ndarray, Axes("d")]
 
@@ -36,104 +35,104 @@ Vector = Annotated[np.ndarray, Axes("d")]
 class Metric(NamedTuple):
     origin: Vector
     whitener: Annotated[np.ndarray, Axes("rows", "d")]
-    sharpness: Vector  # the reciprocal deviation of each feature alone
-    n_varying: int  # the features that were not constant when it was fitted
+    inverse_scale: Vector  # the reciprocal deviation of each coordinate alone
+    n_varying: int  # the coordinates that were not constant when it was fitted
 
-    def places(self, means: np.ndarray) -> np.ndarray:
-        return matrices.apply(self.whitener, means - self.origin).clip(-FARTHEST_PLACE, FARTHEST_PLACE)
+    def whitened(self, means: np.ndarray) -> np.ndarray:
+        whitened = matrices.apply(self.whitener, means - self.origin)
+        return np.maximum(np.minimum(whitened, FARTHEST_COORDINATE), -FARTHEST_COORDINATE)
 
-    def spreads(self, scatters: np.ndarray) -> np.ndarray:
-        """The traces of the scatters, once whitened."""
+    def traces(self, scatters: np.ndarray) -> np.ndarray:
+        """Of the scatters, once whitened."""
         return np.maximum(matrices.flat(scatters) @ matrices.gram(self.whitener).ravel(), 0.0)
 
 
-def refit(cells: Cells, survey: Survey, n_samples: int, earlier: Metric) -> tuple[Metric, Scales]:
-    """The metric for these cells, which `earlier` has gathered."""
-    sharpness = earlier.sharpness if earlier.sharpness.any() else cells.sharpness()
-    completed = without_glitches(as_evidence(cells).completed(sharpness))
-    scales = _coordinate_scales(completed, survey, n_samples)
-    # The scale that stood in for a constant feature depends on its units, so it must leave no trace.
-    is_comparable = np.count_nonzero(scales.varies) == earlier.n_varying
-    return fit_metric(completed, scales, earlier if is_comparable else None), scales
-
-
-def _coordinate_scales(cells: Cells, survey: Survey, n_samples: int) -> Scales:
-    """Of the sketch of any categories, and then of the features or their subspace."""
+def coordinate_scales(cells: Cells, marginals: Marginals, skew: Skew) -> Scales:
+    """Of the sketch of any categories, and then of the features or their subspace. The cells are evidence."""
     sketched, d = sketch_width(cells.counts.shape[1]), cells.mean.shape[1]
-    if not sketched and not cells.is_wide:
-        return measure_features(cells, survey, n_samples)
-    # The coordinates of a subspace share a unit, or its weakest directions would count as much as the main
-    # ones.
-    floor = np.where(np.arange(d) < sketched, SKETCH_FLOOR, 0.0)
-    scales = Scales(np.zeros(d), np.ones(d), floor, np.ones(d, bool))
-    if not cells.is_wide and d > sketched:
-        for values, own in zip(
-            scales, measure_features(cells.in_features(d - sketched), survey, n_samples), strict=True
-        ):
-            values[sketched:] = own
-    return scales
+    parts = []
+    if fixed := d if cells.is_wide else sketched:
+        # The coordinates of a subspace share a unit, or its weakest directions would count as the main ones
+        # do.
+        floor = np.where(np.arange(fixed) < sketched, SKETCH_FLOOR, 0.0)
+        parts.append(Scales(np.zeros(fixed), np.ones(fixed), floor, np.ones(fixed, bool)))
+    if d > fixed:
+        own = measure_features(marginals, skew, 1 / d)
+        if cells.size < FEW_VALUES and cells.samples.sum() > WIDE * cells.size:
+            # A few values that recur are states, and not roundings of a continuum.
+            own = own._replace(floor=own.floor * min(1.0, WIDE * cells.size / FEW_VALUES) ** 4)
+        parts.append(own)
+    return parts[0] if len(parts) == 1 else Scales(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def fit_metric(cells: Cells, scales: Scales, earlier: Metric | None) -> Metric:
-    """Whiten by the typical cell's covariance. `earlier` says which cells are neighbours, and too wide."""
-    d, rows, sharpness = len(scales.scale), cells.rows, scales.varies / scales.scale
-    if earlier is None:
-        earlier = Metric(scales.centre, matrices.from_diagonal(sharpness, rows), sharpness, 0)
-    else:
+def fit_metric(cells: Cells, scales: Scales, earlier: Metric) -> Metric:
+    """Whiten by the typical cell's covariance. `earlier` says which cells are neighbours, and too wide.
+
+    The cells are evidence, with no gaps.
+    """
+    d, rows, inverse_scale = len(scales.scale), cells.rows, scales.varies / scales.scale
+    n_varying = int(np.count_nonzero(scales.varies))
+    if n_varying != earlier.n_varying:
+        # The scale that stood in for a constant feature depends on its units, so it must leave no trace.
+        earlier = Metric(scales.centre, matrices.from_diagonal(inverse_scale, rows), inverse_scale, 0)
+    elif n_varying < d:
         earlier = earlier._replace(whitener=earlier.whitener * scales.varies)
     # A cell of one sample has no scatter, but the gap to its neighbour is worth a sample of it.
     reach = FARTHEST_MEAN * scales.scale
-    means = cells.mean.clip(scales.centre - reach, scales.centre + reach)
-    places = earlier.places(means)
-    neighbour = neighbours.nearest(places, 1)[:, -1]
-    lent = np.minimum(cells.weight, 1.0)
-    evidence = np.maximum(cells.weight - cells.copies, 0.0) + lent
-    widths = (
-        earlier.spreads(cells.scatter) + lent * ((places - places[neighbour]) ** 2).sum(axis=1) / 2
-    ) / evidence
-    order = widths.argsort()
-    typical = widths[order[np.searchsorted(evidence[order].cumsum(), evidence.sum() / 2)]]
-    shares = np.minimum(1.0, WIDEST_CELL * typical / np.where(widths > 0, widths, 1.0)) / evidence.sum()
+    means = np.minimum(np.maximum(cells.mean, scales.centre - reach), scales.centre + reach)
+    distances = neighbours.squared_distances(earlier.whitened(means))
+    neighbour, lent = neighbours.nearest(distances, 1)[:, -1], np.minimum(cells.weight, 1.0) / 2
+    widths = earlier.traces(cells.scatter) + lent * distances[np.arange(cells.size), neighbour]
+    widths /= cells.weight
+    typical, total = neighbours.weighted_quantile(widths, cells.weight, 0.5), cells.weight.sum()
+    shares = np.minimum(1.0, WIDE * typical / np.where(widths > 0, widths, 1.0)) / total
 
     shape = (shares @ matrices.flat(cells.scatter)).reshape(rows, d)
-    shape += matrices.sum_of_squares(means - means[neighbour], shares * lent / 2, rows)
+    shape += matrices.sum_of_squares(means - means[neighbour], shares * lent, rows)
     shape += matrices.from_diagonal(scales.floor, rows)
-    shape = matrices.transformed(matrices.from_diagonal(sharpness, rows), shape)
-    size = matrices.diagonal(shape).sum() / max(scales.varies.sum(), 1)
-    shrinkage = SHRINKAGE + (1 - SHRINKAGE) * min(1.0, 2 * rows / evidence.sum())
+    shape = shape * inverse_scale * (inverse_scale[:, None] if rows > 1 else inverse_scale)
+    size = matrices.diagonal(shape).sum() / max(n_varying, 1)
+    shrinkage = SHRINKAGE + (1 - SHRINKAGE) * min(1.0, 2 * rows / total)
     sphere = np.where(scales.varies, shrinkage * (size if size > 0 else 1.0), 1.0)
     shape = (1 - shrinkage) * shape + matrices.from_diagonal(sphere, rows)
     whitener = inverting.whiteners(shape[None])[0] / scales.scale
-    sharpness = 1 / (np.sqrt(matrices.diagonal(shape)) * scales.scale)
-    return Metric(scales.centre, whitener, sharpness, int(np.count_nonzero(scales.varies)))
+    return Metric(scales.centre, whitener, 1 / (np.sqrt(matrices.diagonal(shape)) * scales.scale), n_varying)
 
 
-@dataclass(frozen=True)
-class Cloud:
-    """Cells in the metric's coordinates, as a pass sees them."""
+class WhitenedCells(NamedTuple):
+    """Cells in the metric's coordinates, as a pass sees them. Their weights are evidence."""
 
     weights: np.ndarray
-    places: np.ndarray
-    scatters: np.ndarray
+    means: np.ndarray
+    scatters: np.ndarray  # (c, rows, d)
+    traces: np.ndarray  # of the scatters
+    distances: np.ndarray  # (c, c): squared, between the means
+    near: np.ndarray  # each cell, and then its neighbours
     floor: np.ndarray  # (rows, d), to add to every covariance
     n_varying: int  # the coordinates that are not constant, or 1 if all are
 
-    @cached_property
-    def near(self) -> np.ndarray:
-        """Each cell, and then its neighbours."""
-        return neighbours.nearest(self.places)
+    @classmethod
+    def of(
+        cls, weights: np.ndarray, means: np.ndarray, scatters: np.ndarray, floor: np.ndarray, n_varying: int
+    ) -> WhitenedCells:
+        distances, traces = neighbours.squared_distances(means), matrices.diagonal(scatters).sum(axis=1)
+        near = neighbours.nearest(distances, neighbours.NEIGHBOURS)
+        return cls(weights, means, scatters, np.maximum(traces, 0.0), distances, near, floor, n_varying)
 
-    def select(self, which: np.ndarray) -> Cloud:
+    def select(self, which: np.ndarray) -> WhitenedCells:
         if which.all():
             return self
-        return replace(
-            self, weights=self.weights[which], places=self.places[which], scatters=self.scatters[which]
+        return self.of(
+            self.weights[which], self.means[which], self.scatters[which], self.floor, self.n_varying
         )
 
 
-def whiten(cells: Cells, metric: Metric, scales: Scales) -> Cloud:
-    floor = matrices.from_diagonal(np.where(scales.varies, scales.floor, scales.scale**2), cells.rows)
+def whiten(cells: Cells, metric: Metric, scales: Scales) -> WhitenedCells:
+    """The cells are evidence, with no gaps."""
+    roots = np.where(scales.varies, np.sqrt(scales.floor), scales.scale)
+    floor = matrices.gram((metric.whitener * roots).T if cells.rows > 1 else metric.whitener * roots)
+    floor += matrices.from_diagonal(np.full(len(roots), THINNEST), cells.rows)
     scatters = matrices.transformed(metric.whitener, cells.scatter)
-    floor = matrices.transformed(metric.whitener, floor)
-    floor += matrices.from_diagonal(np.full(len(scales.scale), THINNEST), cells.rows)
-    return Cloud(cells.weight, metric.places(cells.mean), scatters, floor, max(metric.n_varying, 1))
+    return WhitenedCells.of(
+        cells.weight, metric.whitened(cells.mean), scatters, floor, max(metric.n_varying, 1)
+    )

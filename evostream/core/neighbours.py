@@ -4,32 +4,71 @@ from __future__ import annotations
 
 import numpy as np
 
-from evostream.core.merge_kernels import list_neighbours, list_pairs
+from evostream.binding import bits
+from evostream.compiling import allocating_kernel
 
 # As many as touch a cell of a plane tiling. Measuring only these pairs keeps a pass linear in the cells.
 NEIGHBOURS = 6
 
+Pairs = tuple[np.ndarray, np.ndarray]
 
-def nearest(points: np.ndarray, count: int = NEIGHBOURS) -> np.ndarray:
-    """For each point, itself and then the `count` nearest others, or as many as there are."""
-    n = len(points)
-    found = np.empty((n, min(n, count + 1)), np.int64)
-    products = points @ points.T.copy()  # with a view, NumPy takes a slower symmetric path
-    list_neighbours(products, products.diagonal().copy(), found, np.empty(n, np.int32))
+
+@allocating_kernel
+def squared_distances(points: np.ndarray) -> np.ndarray:
+    """Between all pairs of points (n, d), as float32."""
+    n, d = points.shape
+    columns, distances = np.zeros((d + d % 2, n), np.float32), np.zeros((n, n), np.float32)
+    for point in range(n):
+        for j in range(d):
+            columns[j, point] = points[point, j]
+    for point in range(n):
+        for j in range(0, d, 2):
+            first, second = columns[j, point], columns[j + 1, point]
+            for other in range(n):
+                a, b = columns[j, other] - first, columns[j + 1, other] - second
+                distances[point, other] += a * a + b * b
+    return distances
+
+
+@allocating_kernel
+def nearest(distances: np.ndarray, count: int) -> np.ndarray:
+    """For each point, itself and then the `count` nearest others, or as many as there are.
+
+    A key is a distance with an index in its low bits, so that each neighbour takes one vectorised minimum.
+    """
+    n, mask, last = len(distances), 1, np.int32(0x7FFFFFFF)
+    found, keys = np.empty((n, min(n, count + 1)), np.int64), np.empty(n, np.int32)
+    while mask < n:
+        mask = 2 * mask + 1
+    for point in range(n):
+        for other in range(n):
+            keys[other] = (bits(distances[point, other]) & ~mask) | other
+        found[point, 0], keys[point] = point, last
+        for rank in range(1, found.shape[1]):
+            least = last
+            for other in range(n):
+                least = min(least, keys[other])
+            found[point, rank], keys[least & mask] = least & mask, last
     return found
 
 
-def pairs_of(neighbours: np.ndarray, names: np.ndarray | None = None) -> np.ndarray:
-    """Each pair of neighbours once, shape (2, pairs). Points whose name is negative are left out."""
-    pairs = np.empty((2, neighbours.size), np.int64)
-    count = list_pairs(neighbours, np.arange(len(neighbours)) if names is None else names, pairs)
-    return pairs[:, :count].copy()
+def of_points(points: np.ndarray, count: int = NEIGHBOURS) -> np.ndarray:
+    return nearest(squared_distances(points), count)
 
 
-def filled(profiles: np.ndarray) -> np.ndarray:
-    """With each valley along the last axis filled to the level of its lower bank."""
-    from_right = np.maximum.accumulate(profiles[..., ::-1], axis=-1)[..., ::-1]
-    return np.minimum(np.maximum.accumulate(profiles, axis=-1), from_right)
+@allocating_kernel
+def pairs_of(near: np.ndarray, families: np.ndarray) -> Pairs:
+    """Each pair of neighbours that are of one family, once."""
+    first, second, count = np.empty(near.size, np.int64), np.empty(near.size, np.int64), 0
+    for point in range(len(near)):
+        for rank in range(1, near.shape[1]):
+            other, is_listed = near[point, rank], False
+            for back in range(1, near.shape[1] if other < point else 0):
+                is_listed |= near[other, back] == point
+            if not is_listed and families[point] == families[other]:
+                first[count], second[count] = point, other
+                count += 1
+    return first[:count], second[:count]
 
 
 def renumbering(is_used: np.ndarray) -> np.ndarray:
@@ -39,3 +78,9 @@ def renumbering(is_used: np.ndarray) -> np.ndarray:
 
 def compact(labels: np.ndarray) -> np.ndarray:
     return renumbering(np.bincount(labels) > 0)[labels]
+
+
+def weighted_quantile(values: np.ndarray, weights: np.ndarray, share: float) -> float:
+    order = values.argsort()
+    totals = weights[order].cumsum()
+    return float(values[order[totals.searchsorted(share * totals[-1])]])

@@ -8,7 +8,7 @@ import numpy as np
 
 from evostream.binding import bits
 from evostream.compiling import subroutine
-from evostream.core.metric import FARTHEST_PLACE
+from evostream.core.metric import FARTHEST_COORDINATE
 from evostream.core.summary import Summary
 from evostream.gaussian.pooling import absorb
 
@@ -23,36 +23,36 @@ REPEAT_DISTANCE = 1e-9
 
 @subroutine
 def whiten_gap(summary: Summary) -> None:
-    """Set `place` to `gap` in the cells' metric."""
-    gap, whitener, place = summary.gap, summary.metric.whitener, summary.place
+    """Set `whitened` to `gap` in the cells' metric."""
+    gap, whitener, whitened = summary.gap, summary.metric.whitener, summary.whitened
     d = len(gap)
     if len(whitener) < d:
         for j in range(d):
-            place[j] = min(max(whitener[0, j] * gap[j], -FARTHEST_PLACE), FARTHEST_PLACE)
+            whitened[j] = min(max(whitener[0, j] * gap[j], -FARTHEST_COORDINATE), FARTHEST_COORDINATE)
         return
     for row in range(d):
         total = 0.0
         for j in range(d):
             total += whitener[row, j] * gap[j]
-        place[row] = min(max(total, -FARTHEST_PLACE), FARTHEST_PLACE)
+        whitened[row] = min(max(total, -FARTHEST_COORDINATE), FARTHEST_COORDINATE)
 
 
 @subroutine
 def measure_cells(summary: Summary) -> None:
-    """Set `distances`, which are squared, `nearest` and, if the sample is whole, `place`."""
+    """Set `distances`, which are squared, `nearest` and, if the sample is whole, `whitened`."""
     x, c, distance, penalty = summary.point, summary.n_cells, summary.distances, summary.width_penalty
     d = len(x)
     if summary.n_observed < d:
         # The metric's diagonal alone, over the features that the sample has.
-        mean, sharpness = summary.cells.mean, summary.metric.sharpness
+        mean, inverse_scale = summary.cells.mean, summary.metric.inverse_scale
         for cell in range(c):
             total = 0.0
             for j in range(d):
-                e = (x[j] - mean[cell, j]) * sharpness[j]
+                e = (x[j] - mean[cell, j]) * inverse_scale[j]
                 total += e * e if e == e else 0.0
-            distance[cell] = min(total, FARTHEST_PLACE**2) + penalty[cell]
+            distance[cell] = min(total, FARTHEST_COORDINATE**2) + penalty[cell]
     else:
-        gap, origin, z, places = summary.gap, summary.metric.origin, summary.place, summary.places
+        gap, origin, z, means = summary.gap, summary.metric.origin, summary.whitened, summary.whitened_means
         for j in range(d):
             gap[j] = x[j] - origin[j]
         whiten_gap(summary)
@@ -62,18 +62,30 @@ def measure_cells(summary: Summary) -> None:
         for j in range(0, d - 3, 4):
             z0, z1, z2, z3 = z[j], z[j + 1], z[j + 2], z[j + 3]
             for cell in range(c):
-                e0, e1 = places[j, cell] - z0, places[j + 1, cell] - z1
-                e2, e3 = places[j + 2, cell] - z2, places[j + 3, cell] - z3
+                e0, e1 = means[j, cell] - z0, means[j + 1, cell] - z1
+                e2, e3 = means[j + 2, cell] - z2, means[j + 3, cell] - z3
                 distance[cell] += e0 * e0 + e1 * e1 + e2 * e2 + e3 * e3
         for j in range(d - d % 4, d):
             z0 = z[j]
             for cell in range(c):
-                e0 = places[j, cell] - z0
+                e0 = means[j, cell] - z0
                 distance[cell] += e0 * e0
     least = np.int32(0x7FFFFFFF & ~INDEX_MASK)
     for cell in range(c):
         least = min(least, np.int32((bits(distance[cell]) & ~INDEX_MASK) | cell))
     summary.nearest = np.int64(least & INDEX_MASK)  # type: ignore[assignment]
+
+
+@subroutine
+def whiten_point(summary: Summary, cell: int) -> None:
+    """Set `whitened` for a measured sample with gaps too, taking what it lacks from that cell."""
+    x = summary.point
+    if summary.n_observed < len(x):
+        for j in range(len(x)):
+            summary.gap[j] = (x[j] if x[j] == x[j] else summary.cells.mean[cell, j]) - summary.metric.origin[
+                j
+            ]
+        whiten_gap(summary)
 
 
 @subroutine
@@ -101,10 +113,7 @@ def add_to_cell(summary: Summary, cell: int, weight: float, arrival: int) -> Non
     """`arrival` is the sample's position in the stream."""
     cells, x, gap, weights = summary.cells, summary.point, summary.gap, summary.weights
     d, mean = len(x), cells.mean[cell]
-    if summary.n_observed < d:
-        for j in range(d):
-            gap[j] = (x[j] if x[j] == x[j] else mean[j]) - summary.metric.origin[j]
-        whiten_gap(summary)
+    whiten_point(summary, cell)
     for j in range(d):
         gap[j], weights[j] = x[j], weight if x[j] == x[j] else 0.0
     absorb(cells.observed[cell], mean, cells.scatter[cell], weights, gap)
@@ -115,8 +124,8 @@ def add_to_cell(summary: Summary, cell: int, weight: float, arrival: int) -> Non
     cells.arrival[cell] += share * delay
     factor = math.sqrt(before * share) * delay
     cells.arrival_scatter[cell] += factor * factor
-    trend, places, place = cells.trend, summary.places, summary.place
+    trend, means, whitened = cells.trend, summary.whitened_means, summary.whitened
     for j in range(d):
         trend[cell, j] += factor * gap[j]
     for j in range(d):
-        places[j, cell] += np.float32(share) * (place[j] - places[j, cell])
+        means[j, cell] += np.float32(share) * (whitened[j] - means[j, cell])

@@ -90,7 +90,7 @@ def _choose(
             continue
         values, trimmed, chance = untied[:n], int(TRIMMED_SHARE * n + 0.5), CHANCE_GAIN / n
         middle, edge = values[n // 2], _short_end(values, trimmed, low[j], high[j])
-        densest, run = 0, n // 4
+        densest, run = 0, n // 2
         for at in range(n - run):
             is_denser = 1.001 * (values[at + run] - values[at]) < values[densest + run] - values[densest]
             densest = at if is_denser else densest
@@ -102,7 +102,7 @@ def _choose(
             if trial == 0:
                 curve = origins[j], widths[j]
             elif trial == 1:
-                curve = values[densest + run // 2], values[densest + run] - values[densest]
+                curve = values[densest + run // 2], (values[densest + run] - values[densest]) / 2
             cost = _cost(values, curve, working, table) - (chance if trial == 0 else 0.0)
             if cost < best:
                 best, chosen = cost, curve

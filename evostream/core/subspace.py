@@ -10,7 +10,6 @@ import math
 from typing import Annotated, NamedTuple
 
 import numpy as np
-from scipy.linalg import eigh
 
 from evostream.compiling import subroutine
 from evostream.core.cells import Cells
@@ -30,16 +29,18 @@ WideVector = Annotated[np.ndarray, Axes("wide")]
 
 class Subspace(NamedTuple):
     origin: WideVector
-    sharpness: WideVector  # the reciprocal of each feature's scale
+    inverse_scale: WideVector  # the reciprocal of each feature's scale
     basis: Annotated[np.ndarray, Axes("rank", "wide")]  # orthonormal rows, or zero, over the scaled features
     rest_variance: float  # in each direction outside of it
 
     def lift(self) -> np.ndarray:
         """(features, rank): the change in the features for a step along each direction."""
-        return self.basis.T / np.where(self.sharpness > 0, self.sharpness, np.inf)[:, None]
+        return self.basis.T / np.where(self.inverse_scale > 0, self.inverse_scale, np.inf)[:, None]
 
     def coordinates(self, means: np.ndarray) -> np.ndarray:
-        return ((means - self.origin) * self.sharpness).clip(-FARTHEST_VALUE, FARTHEST_VALUE) @ self.basis.T
+        return ((means - self.origin) * self.inverse_scale).clip(
+            -FARTHEST_VALUE, FARTHEST_VALUE
+        ) @ self.basis.T
 
 
 def principal(features: Cells, scales: Scales, within: np.ndarray) -> Subspace:
@@ -47,14 +48,16 @@ def principal(features: Cells, scales: Scales, within: np.ndarray) -> Subspace:
 
     `within` (m, features) are vectors whose squares add up to what is known of the correlations inside them.
     """
-    sharpness, width = scales.varies / scales.scale, len(scales.scale)
-    offsets = (features.mean - scales.centre) * sharpness
+    inverse_scale, width = scales.varies / scales.scale, len(scales.scale)
+    offsets = ((features.mean - scales.centre) * inverse_scale).clip(-FARTHEST_VALUE, FARTHEST_VALUE)
     # A wild cell counts as no farther than a rare cluster could be, or it would be the only direction.
     lengths = np.maximum((offsets**2).sum(axis=1) * features.weight / (features.weight.sum() * width), 1.0)
-    vectors = np.vstack([offsets * np.sqrt(features.weight / lengths)[:, None], within * sharpness])
+    vectors = np.vstack([offsets * np.sqrt(features.weight / lengths)[:, None], within * inverse_scale])
     count = min(RANK, len(vectors))
+    from scipy.linalg import eigh  # slow to import, and only wide streams come here
+
     variances, mixes = eigh(vectors @ vectors.T, subset_by_index=(len(vectors) - count, len(vectors) - 1))
-    own = np.minimum(features.scatter[:, 0] @ sharpness**2 / features.weight, width)
+    own = np.minimum(features.scatter[:, 0] @ inverse_scale**2 / features.weight, width)
     total, n = features.weight.sum(), features.total().samples[0]
     rest = max(features.weight @ (own + (offsets**2).sum(axis=1) / lengths) - variances.sum(), 0.0) / total
     # A subspace fits the few samples that it was made from far better than it will the next.
@@ -92,13 +95,13 @@ def turned(cells: Cells, features: Cells, lift: np.ndarray, new: Subspace) -> tu
     by `lift`. Any coordinates before those are the sketch of the categories, and stay.
     """
     (width, rank), kept = lift.shape, cells.mean.shape[1] - lift.shape[1]
-    scaled = lift * new.sharpness[:, None]
+    scaled = lift * new.inverse_scale[:, None]
     turn = np.zeros((kept + RANK, kept + rank))
     turn[:kept, :kept], turn[kept:, kept:] = np.eye(kept), new.basis @ scaled
     scatter = turn @ cells.scatter @ turn.T
     # Directions that are new to the subspace get each cell's mean variance outside the old one.
     known = matrices.flat(cells.scatter[:, kept:, kept:]) @ (scaled.T @ scaled).ravel()
-    rest = np.maximum(features.scatter[:, 0] @ new.sharpness**2 - known, 0.0) / max(width - rank, 1)
+    rest = np.maximum(features.scatter[:, 0] @ new.inverse_scale**2 - known, 0.0) / max(width - rank, 1)
     covered = new.basis @ np.linalg.qr(scaled[:, scaled.any(axis=0)])[0]
     scatter[:, kept:, kept:] += rest[:, None, None] * (new.basis @ new.basis.T - covered @ covered.T)
     return cells._replace(
@@ -115,9 +118,15 @@ def project(subspace: Subspace, x: np.ndarray, scaled: np.ndarray, point: np.nda
 
     The features that it has stand for those that it lacks. `scaled` is scratch.
     """
-    origin, sharpness, basis, seen, length = subspace.origin, subspace.sharpness, subspace.basis, 0, 0.0
+    origin, inverse_scale, basis, seen, length = (
+        subspace.origin,
+        subspace.inverse_scale,
+        subspace.basis,
+        0,
+        0.0,
+    )
     for j in range(len(x)):
-        value = min(max((x[j] - origin[j]) * sharpness[j], -FARTHEST_VALUE), FARTHEST_VALUE)
+        value = min(max((x[j] - origin[j]) * inverse_scale[j], -FARTHEST_VALUE), FARTHEST_VALUE)
         scaled[j] = value if x[j] == x[j] else 0.0
         seen += x[j] == x[j]
         length += scaled[j] ** 2

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import functools
+import math
 from typing import Annotated, NamedTuple
 
 import numpy as np
-from scipy.special import chdtri
 
+from evostream.compiling import subroutine
 from evostream.core.cells import Cells
-from evostream.core.metric import Metric
+from evostream.core.metric import WIDE, Metric
 from evostream.packing import SCRATCH, Axes, Packed, ScratchInt
 
-# The share of a Gaussian's own samples that open a new cell, that count as novel, and that are taken
-# for strays.
-OPENING_TAIL, NOVEL_TAIL, STRAY_TAIL = 1e-3, 1e-4, 1e-9
-# A cell that is wider than most takes samples from farther off, by up to this factor in variance.
-WIDEST_GATE = 3.0
+# A sample opens a new cell, counts as novel, and is taken for a stray when its distance is as unlikely as
+# this many deviations of one feature.
+OPENING_DEVIATIONS, NOVEL_DEVIATIONS, STRAY_DEVIATIONS = 3.05, 3.65, 5.7
 # A float32 holds this with room to add a distance.
 LARGEST_PENALTY = 1e30
 
@@ -32,9 +30,16 @@ class Gates(NamedTuple):
     stray: float
 
 
-@functools.lru_cache
+@subroutine
+def chi_square(deviations: float, d: int) -> float:
+    """The squared distance in d dimensions that is as unlikely, by Wilson and Hilferty's approximation."""
+    variance = 2 / (9 * max(d, 1))
+    return max(d, 1) * max(1 - variance + deviations * math.sqrt(variance), 0.0) ** 3
+
+
 def gates_for(d: int) -> Gates:
-    return Gates(*chdtri(max(d, 1), [OPENING_TAIL, NOVEL_TAIL, STRAY_TAIL]).tolist())
+    levels = OPENING_DEVIATIONS, NOVEL_DEVIATIONS, STRAY_DEVIATIONS
+    return Gates(*(chi_square.py_func(level, d) for level in levels))  # type: ignore[attr-defined]
 
 
 class Summary(Packed):
@@ -44,9 +49,7 @@ class Summary(Packed):
     n_cells: Annotated[int, Axes(within="cells")]
     metric: Metric
     gates: Gates
-    places: Annotated[
-        np.ndarray, Axes("d", "cells", dtype=np.float32, aligned=True)
-    ]  # the means in the metric
+    whitened_means: Annotated[np.ndarray, Axes("d", "cells", dtype=np.float32, aligned=True)]
     width_penalty: Singles  # what a cell's width adds to squared distances from it
     cell_gate: Singles  # the squared distance up to which it takes a sample
 
@@ -55,28 +58,29 @@ class Summary(Packed):
     n_observed: ScratchInt = 0
     distances: Annotated[np.ndarray, Axes("cells", dtype=np.float32, scratch=True)] = SCRATCH
     nearest: ScratchInt = 0
-    place: Annotated[np.ndarray, Axes("d", dtype=np.float32, scratch=True)] = SCRATCH
+    whitened: Annotated[np.ndarray, Axes("d", dtype=np.float32, scratch=True)] = SCRATCH
     gap: ScratchVector = SCRATCH
     weights: ScratchVector = SCRATCH
 
     @classmethod
     def of(cls, cells: Cells, metric: Metric, capacity: int) -> Summary:
         """It has copies of the cells, in which a feature that a cell never had is as in its neighbours."""
-        d, means = cells.mean.shape[1], cells.completed(metric.sharpness).mean
-        cells, gates = cells._replace(mean=np.where(cells.observed > 0, cells.mean, means)), gates_for(d)
-        places = np.zeros((d, capacity), np.float32)
-        places[:, : cells.size] = metric.places(means).T
+        d, means = cells.mean.shape[1], cells.completed(metric.inverse_scale).mean
+        if means is not cells.mean:
+            cells = cells._replace(mean=np.where(cells.observed > 0, cells.mean, means))
+        whitened, gates = np.zeros((d, capacity), np.float32), gates_for(d)
+        whitened[:, : cells.size] = metric.whitened(means).T
         # A wide cell would catch samples that have nothing to do with it, so it counts as farther off.
-        spreads = np.zeros(capacity)
-        spreads[: cells.size] = metric.spreads(cells.scatter) / cells.weight
+        spreads = np.zeros(capacity, np.float32)
+        spreads[: cells.size] = np.minimum(metric.traces(cells.scatter) / cells.weight, LARGEST_PENALTY)
         return cls(
             cells=cells.with_spares(capacity),
             n_cells=cells.size,
             metric=metric,
             gates=gates,
-            places=places,
-            width_penalty=(spreads - gates.opening).clip(0.0, LARGEST_PENALTY).astype(np.float32),
-            cell_gate=(gates.opening * (spreads / max(d, 1)).clip(1.0, WIDEST_GATE)).astype(np.float32),
+            whitened_means=whitened,
+            width_penalty=np.maximum(spreads - gates.opening, 0.0),
+            cell_gate=gates.opening * np.minimum(np.maximum(spreads / max(d, 1), 1.0), WIDE),
         )
 
     @property

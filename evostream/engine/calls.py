@@ -3,23 +3,33 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import llvmlite.binding
 import numpy as np
 from numba import types
 
 from evostream.binding import BYTES, TableType
-from evostream.compiling import c_function, exclusive_kernel
+from evostream.compiling import c_function, kernel, subroutine
 from evostream.engine.state import State
-from evostream.engine.step import DONE, LEARN, OVERDUE, PREDICT, UPKEEP_DUE, step
+from evostream.engine.step import DONE, LEARN, LOCATE, OVERDUE, PREDICT, THRESHOLD, UPKEEP_DUE, step
 
 PAUSED = 2  # beside the outcomes of a step
+NOTHING = np.empty(0)
 
 _STATE, _DOUBLES = TableType(State), types.Array(types.float64, 1, "C", readonly=True)
-_STEP = types.int64(_STATE, types.voidptr, types.intp, types.int64, types.float64, types.float64)
+_STEP = types.int64(_STATE, types.voidptr, types.intp, types.int64, *[types.float64] * 4)
 _step = types.ExternalFunction("evostream_step", _STEP)
+
+
+class Bounds(NamedTuple):
+    """What earns an alarm: the rate and contamination with the job THRESHOLD, else the log density."""
+
+    rate: float = 0.0
+    contamination: float = 0.0
+    least_dense: float = -math.inf
 
 
 @functools.cache
@@ -30,7 +40,7 @@ def link_step() -> Any:
     return compiled
 
 
-def _entry(*arguments: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def _entry(*arguments: Any, nogil: bool) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Compile on the first call, then stand aside for the compiled function itself.
 
     Numba's dispatcher would take longer to look at the arguments than these kernels take to run. So
@@ -38,7 +48,7 @@ def _entry(*arguments: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]
     """
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        dispatcher: Any = exclusive_kernel(function)
+        dispatcher: Any = kernel(function, nogil)
 
         def compile_and_call(*values: Any) -> Any:
             link_step()
@@ -54,10 +64,11 @@ def _entry(*arguments: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]
 _dispatchers: list[Any] = []
 
 
-@_entry(BYTES, types.int64, types.float64, types.float64)
+# Giving up the GIL would take longer than most steps do.
+@_entry(BYTES, types.int64, types.float64, types.float64, nogil=False)
 def one(state: State, row: np.ndarray, jobs: int, weight: float, time: float) -> float:
     """Return the label or else the score, if the step was for that and is done, and else its outcome."""
-    outcome = _step(state, row.ctypes.data, len(row), jobs, weight, time)
+    outcome = _step(state, row.ctypes.data, len(row), jobs, weight, time, 0.0, 0.0)
     if outcome != DONE or jobs & LEARN:
         return outcome
     return state.label if jobs & PREDICT else state.score
@@ -65,8 +76,9 @@ def one(state: State, row: np.ndarray, jobs: int, weight: float, time: float) ->
 
 @_entry(
     types.Array(types.float64, 2, "C", readonly=True),
-    *(_DOUBLES, _DOUBLES, types.int64, types.float64, types.float64, types.int64),
+    *(_DOUBLES, _DOUBLES, types.int64, types.float64, types.float64, types.float64, types.int64),
     *(types.int64[::1], types.float64[::1], types.boolean[::1]),
+    nogil=True,
 )
 def many(
     state: State,
@@ -74,7 +86,8 @@ def many(
     weights: np.ndarray,
     times: np.ndarray,
     jobs: int,
-    most_remote: float,
+    rate: float,
+    contamination: float,
     least_dense: float,
     pauses_from: int,
     labels: np.ndarray,
@@ -83,27 +96,53 @@ def many(
 ) -> tuple[int, int]:
     """Step through the rows. Return how many are done, and DONE or why there are not more.
 
-    From row `pauses_from` on, it pauses before a row that earns an alarm.
-    Arrays that no job needs may be empty.
+    From row `pauses_from` on, it pauses before a row that earns an alarm. Arrays that no job needs may be
+    empty. With the job LOCATE, `scores` takes the rows' whitened coordinates, one after another.
     """
     for row in range(len(rows)):
         start, d = rows[row].ctypes.data, rows.shape[1]
         if row >= pauses_from:
-            _step(state, start, d, jobs, 0.0, 0.0)
-            if state.remoteness > most_remote or state.log_density < least_dense:
+            _step(state, start, d, jobs, 0.0, 0.0, rate, contamination)
+            if _is_alarm(state, jobs, least_dense):
                 return row, PAUSED
-        is_learned = row < len(weights) and row < len(times)
-        outcome = _step(
-            state, start, d, jobs, weights[row] if is_learned else 0.0, times[row] if is_learned else 0.0
-        )
+        weight, time = (weights[row], times[row]) if row < len(weights) and row < len(times) else (0.0, 0.0)
+        outcome = _step(state, start, d, jobs, weight, time, rate, contamination)
         if outcome == OVERDUE:
             return row, outcome
         if row < len(labels):
             labels[row] = state.label
-        if row < len(scores):
+        if jobs & LOCATE:
+            whitened = state.summary.whitened
+            for j in range(len(whitened)):
+                scores[row * len(whitened) + j] = whitened[j]
+        elif row < len(scores):
             scores[row] = state.score
         if row < len(alarms):
-            alarms[row] = state.remoteness > most_remote or state.log_density < least_dense
+            alarms[row] = _is_alarm(state, jobs, least_dense)
         if outcome == UPKEEP_DUE:
             return row + 1, outcome
     return len(rows), DONE
+
+
+@subroutine
+def _is_alarm(state: State, jobs: int, least_dense: float) -> bool:
+    return state.remoteness > state.threshold if jobs & THRESHOLD else state.log_density < least_dense
+
+
+def locate(state: State, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows' coordinates in the cells' metric, and the cell that each lies in, or -1."""
+    n, rows = len(rows), np.ascontiguousarray(rows)
+    whitened, cells = np.empty((n, state.length("d"))), np.empty(n, np.int64)
+    many(
+        state.address(),
+        rows,
+        NOTHING,
+        NOTHING,
+        LOCATE,
+        *Bounds(),
+        n,
+        cells,
+        whitened.ravel(),
+        np.empty(0, bool),
+    )
+    return whitened.astype(np.float32), cells

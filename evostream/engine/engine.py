@@ -9,20 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evostream.anomaly import alarms
-from evostream.anomaly.record import MIXTURE
+from evostream.anomaly.histograms import MIXTURE
+from evostream.cluster.density import FARTHEST
 from evostream.cluster.identity import Event
-from evostream.cluster.movement import within_range
 from evostream.core.cells import Cells
 from evostream.core.clock import BORNE_OUT, REFUTED, UNDECIDED
 from evostream.engine import calls, growth, upkeep
 from evostream.engine.explaining import Explanation, explained
 from evostream.engine.settings import Settings
 from evostream.engine.state import State, blank_state
-from evostream.engine.step import DENSITY_UNIT, DONE, LEARN, LOG_DENSITY, OVERDUE, PREDICT, SCORE
-from evostream.limits import REMEMBERED_EVENTS
-
-_NOTHING = np.empty(0)
+from evostream.engine.step import DENSITY_UNIT, DONE, LEARN, LOG_DENSITY, OVERDUE, PREDICT, SCORE, THRESHOLD
+from evostream.engine.teaching import taught
+from evostream.limits import MAX_VERDICTS, REMEMBERED_EVENTS
 
 
 class Processed(NamedTuple):
@@ -44,7 +42,11 @@ class Judge(NamedTuple):
     @property
     def jobs(self) -> int:
         """What a step must do for it to judge a sample."""
-        return SCORE | self.density * DENSITY_UNIT | LOG_DENSITY * (self.log_epsilon is not None)
+        return SCORE | self.density * DENSITY_UNIT | (THRESHOLD if self.log_epsilon is None else LOG_DENSITY)
+
+    @property
+    def bounds(self) -> calls.Bounds:
+        return calls.Bounds(self.rate, self.contamination or 0.0, self.log_epsilon or 0.0)
 
 
 class Engine:
@@ -61,13 +63,7 @@ class Engine:
         self._swap(blank_state(settings) if state is None else state, events)
 
     def _swap(self, state: State, events: tuple[Event, ...]) -> None:
-        thresholds: dict[Judge, float] = {}
-        self.state, self.address, self.events, self._thresholds = (
-            state,
-            state.address(),
-            events[-REMEMBERED_EVENTS:],
-            thresholds,
-        )
+        self.state, self.address, self.events = state, state.address(), events[-REMEMBERED_EVENTS:]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Engine, (self.settings, self.state, self.events)
@@ -81,30 +77,30 @@ class Engine:
         state = copy.deepcopy(self.state)
         if not state.summary.n_cells:
             return Engine(settings, state, self.events)
-        state, cells = upkeep.with_true_weights(state)
+        state, cells = upkeep.current_cells(state)
         state, events = upkeep.after_pass(state, cells, state.tracks, settings, [])
         return Engine(settings, state, (*self.events, *events))
 
     def upkeep(self) -> None:
         clock = self.state.clock
-        state, events = upkeep.upkept(self.state, self.settings)
+        state, events = upkeep.maintained(self.state, self.settings)
         if clock.verdict != UNDECIDED:
-            state = state.replace(clock=state.clock.replace(verdict=UNDECIDED, doubted_weight=0.0))
+            state = state.replace(clock=state.clock.replace(verdict=UNDECIDED, suspect_weight=0.0))
         if clock.verdict == BORNE_OUT:
             # The sample that was doubted has decayed with all the rest, so it is learned again at its own
             # time.
             state = copy.deepcopy(state.replace(clock=state.clock.replace(n_samples=clock.n_samples - 1)))
             calls.one(
-                state.address(), state.doubted_row.tobytes(), LEARN, clock.doubted_weight, clock.doubted_time
+                state.address(), state.suspect_row.tobytes(), LEARN, clock.suspect_weight, clock.suspect_time
             )
-            state, later = upkeep.upkept(
+            state, later = upkeep.maintained(
                 state.replace(clock=state.clock.replace(n_samples=clock.n_samples)), self.settings
             )
             events += later
         self._swap(state, (*self.events, *events))
         if clock.verdict == REFUTED:
             warnings.warn(
-                f"The time stamp {clock.doubted_time:.15g} lies far ahead of those around it, which are near "
+                f"The time stamp {clock.suspect_time:.15g} lies far ahead of those around it, which are near "
                 f"{clock.now:.15g}. Its sample counts as of then. Check the clock and the stamps' unit.",
                 stacklevel=2,
             )
@@ -121,8 +117,8 @@ class Engine:
         rows: np.ndarray,
         jobs: int,
         judge: Judge | None = None,
-        weights: np.ndarray = _NOTHING,
-        times: np.ndarray = _NOTHING,
+        weights: np.ndarray = calls.NOTHING,
+        times: np.ndarray = calls.NOTHING,
         *,
         reasons: dict[int, Explanation] | None = None,
     ) -> Processed:
@@ -142,7 +138,7 @@ class Engine:
                 weights[start:],
                 times[start:],
                 jobs,
-                *self._bounds(judge),
+                *(judge.bounds if judge else calls.Bounds()),
                 n if reasons is None else int(start in reasons),
                 labels[start:],
                 scores[start:],
@@ -155,29 +151,22 @@ class Engine:
                 self.upkeep()
         return Processed(labels, scores, anomalies)
 
-    def is_alarm(self, judge: Judge) -> bool:
-        """For the sample that a step has just done the judge's jobs for."""
-        most_remote, least_dense = self._bounds(judge)
-        return self.state.remoteness > most_remote or self.state.log_density < least_dense
+    def is_alarm(self, row: np.ndarray, judge: Judge) -> bool:
+        return bool(self.run(row[None], judge.jobs, judge).anomaly[0])
 
-    def _bounds(self, judge: Judge | None) -> tuple[float, float]:
-        """The remoteness above which a sample earns an alarm, and the log density below which it does."""
-        if judge is None:
-            return math.inf, -math.inf
-        if judge.log_epsilon is not None:
-            return math.inf, judge.log_epsilon
-        if judge not in self._thresholds:
-            state = self.state
-            d = state.length("d") + state.length("wide") - state.length("rank")
-            self._thresholds[judge] = alarms.threshold(
-                state.record, judge.density, judge.rate, judge.contamination, d
+    def teach(self, rows: np.ndarray, are_anomalies: np.ndarray) -> None:
+        """Take verdicts on the rows, which are not learned."""
+        state = self.state
+        for start in range(0, len(rows), MAX_VERDICTS):
+            part = slice(start, start + MAX_VERDICTS)
+            state = taught(
+                state, state.verdicts.followed_by(rows[part], np.where(are_anomalies[part], 1.0, -1.0))
             )
-        return self._thresholds[judge], -math.inf
+        self._swap(state, self.events)
 
     def cells(self) -> Cells:
-        """The cells, with their weights as they are now."""
-        cells, kept = self.state.summary.in_use(), self.state.clock.decay()
-        cells = within_range(cells, self.state.tracks, self.state.survey)
+        """The cells, with their weights and places as they are now."""
+        cells, kept = upkeep.caught_up(self.state), self.state.clock.decay()
         return cells if kept == 1 else cells.decayed(kept)
 
     def log_density(self, row: np.ndarray, density: int) -> float:
@@ -195,6 +184,21 @@ class Engine:
             state.density.cluster[is_clustered], np.exp(fits - fits.max()), state.tracks.size
         )
         return dict(zip(state.tracks.id.tolist(), (shares / shares.sum()).tolist(), strict=True))
+
+    def distances(self) -> dict[int, float]:
+        """Of the sample last predicted, from each cluster's nearest component.
+
+        A missing feature adds the 1 that is usual to the square.
+        """
+        state = self.state
+        ids, unseen = state.tracks.id.tolist(), len(state.summary.point) - state.summary.n_observed
+        least = [FARTHEST] * (len(ids) + 1)
+        for cluster, distance in zip(
+            state.density.cluster.tolist(), state.density.distances.tolist(), strict=True
+        ):
+            if distance < least[cluster]:
+                least[cluster] = distance
+        return {id: math.sqrt(square + unseen) for id, square in sorted(zip(ids, least, strict=False))}
 
     def explain(self, row: np.ndarray, density: int) -> Explanation:
         return explained(self._measure(row, density), row, density)

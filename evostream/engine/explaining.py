@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evostream.anomaly import reasons
-from evostream.anomaly.record import MIXTURE, SINGLE, STRICT
+from evostream.anomaly.histograms import MIXTURE, SINGLE, STRICT
 from evostream.core.categories import sketch_width
 from evostream.engine.state import State
 from evostream.gaussian import matrices
@@ -19,6 +19,7 @@ class Explanation(NamedTuple):
     share: np.ndarray  # of the squared distances that make the score
     usual: np.ndarray  # the mean of what the sample was held against
     deviation: np.ndarray
+    verdict_factor: float = 1.0  # by which verdicts have raised or lowered the remoteness
 
 
 def explained(state: State, row: np.ndarray, density: int) -> Explanation:
@@ -41,16 +42,19 @@ def explained(state: State, row: np.ndarray, density: int) -> Explanation:
             peers, state.vocabulary, row[:n_columns]
         )
         parts[n_columns:] = (
-            reasons.wide_parts(peers, state.subspace, row[n_columns:]) if peers.is_wide else own[sketched:]
+            reasons.wide_parts(peers, state.subspace, state.skew.to_working(row[n_columns:]))
+            if peers.is_wide
+            else own[sketched:]
         )
-        peers = peers.in_features(state.n_features)
+        peers = peers.in_user_units(state.n_features)
         observed, mean, scatter = peers.observed[0], peers.mean[0], peers.scatter[0]
     else:
-        parts[n_columns:] = reasons.whole_parts(state.whole, density == SINGLE)
-        observed, mean, scatter = state.whole.observed, state.whole.mean, state.whole.scatter
+        parts[n_columns:] = reasons.whole_parts(state.single, density == SINGLE)
+        observed, mean, scatter = state.single.observed, state.single.mean, state.single.scatter
     usual[n_columns:] = np.where(observed > 0, mean, np.nan)
     deviation[n_columns:] = np.sqrt(
         np.abs(matrices.diagonal(scatter)) / np.where(observed > 0, observed, np.nan)
     )
     shares = reasons.with_rarities(reasons.as_shares(parts, is_seen), state.rarities)
-    return Explanation(np.where(is_seen, shares, np.nan), usual, deviation)
+    factor = state.rank_factor if density in (MIXTURE, STRICT) else 1.0
+    return Explanation(np.where(is_seen, shares, np.nan), usual, deviation, factor)

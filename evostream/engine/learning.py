@@ -6,16 +6,17 @@ import math
 
 import numpy as np
 
-from evostream.anomaly.whole import add_to_moments
+from evostream.anomaly.single import add_to_moments
 from evostream.cluster import dormancy, following
 from evostream.cluster.schedule import hasten, note_sample
 from evostream.cluster.tracks import DISTURBED, MOVING
-from evostream.cluster.wandering import WANDERING_EXCESS, Path, add_to_path
+from evostream.cluster.wandering import WANDERING_EXCESS, add_to_path
 from evostream.compiling import inlined, subroutine
 from evostream.core import placing
 from evostream.core.categories import count_values
 from evostream.core.clock import UNDECIDED, believed
-from evostream.core.survey import add_to_survey
+from evostream.core.marginals import add_to_marginals
+from evostream.core.repeats import count_copies, fingerprint, uniform
 from evostream.engine.state import State
 from evostream.packing import NONE
 
@@ -30,10 +31,7 @@ SILENCE_CHECK = 256
 
 @subroutine
 def is_upkeep_due(state: State) -> bool:
-    n_cells, is_time = (
-        state.summary.n_cells,
-        state.clock.n_samples >= min(state.schedule.due, state.record.due),
-    )
+    n_cells, is_time = state.summary.n_cells, state.clock.n_samples >= state.schedule.due
     return n_cells > 0 and (
         is_time or state.clock.verdict != UNDECIDED or n_cells == len(state.summary.distances)
     )
@@ -44,8 +42,12 @@ def opens_cell(state: State) -> bool:
     summary = state.summary
     # A spike would seem near to any sample that lacks the spiked feature, and so grow into a cluster.
     is_in_doubt = summary.cells.cluster[summary.nearest] == NONE and summary.n_observed < len(summary.point)
-    is_unseen = state.off_subspace > OFF_SUBSPACE * len(state.scaled)
-    return is_unseen or placing.needs_cell(summary, is_in_doubt)
+    return is_off_subspace(state) or placing.needs_cell(summary, is_in_doubt)
+
+
+@subroutine
+def is_off_subspace(state: State) -> bool:
+    return state.off_subspace > OFF_SUBSPACE * len(state.scaled)
 
 
 @subroutine
@@ -67,18 +69,15 @@ def learn(state: State, given: float, time: float, opens: bool, is_sorted: bool)
     if weight == 0:
         return
     codes, x = state.row[: len(state.rarities)], state.row[len(state.rarities) :]
-    is_repeat = add_to_survey(state.survey, x, weight) and (
-        len(codes) == 0 or _is_previous(state.path, summary.point)
-    )
-    clock.run_weight = clock.run_weight + given if is_repeat else given
-    add_to_moments(state.whole.observed, state.whole.mean, state.whole.scatter, state.whole, x, weight)
+    mark, draw, single = fingerprint(state.row), uniform(clock.n_samples), state.single
+    is_repeat, clock.last_fingerprint = mark == clock.last_fingerprint and clock.n_samples > 1, mark
+    add_to_moments(single.observed, single.mean, single.scatter, single, x, weight)
     if not is_repeat:
-        add_to_path(state.path, summary.point, summary.metric.sharpness)
+        add_to_marginals(state.marginals, x, draw)
+        add_to_path(state.path, summary.point, summary.metric.inverse_scale)
 
-    cell, copies = summary.nearest, (clock.run_weight - given) * (weight / given)
+    cell = summary.nearest
     cluster, component = cells.cluster[cell], cells.component[cell]
-    if summary.n_cells and summary.distances[cell] <= placing.REPEAT_DISTANCE and not opens:
-        copies = cells.weight[cell]
     if is_sorted and density.best != NONE:
         distance = density.distances[density.best] + len(summary.point) - summary.n_observed
         cluster = density.cluster[density.best] if distance < summary.gates.stray else NONE
@@ -86,14 +85,22 @@ def learn(state: State, given: float, time: float, opens: bool, is_sorted: bool)
     if opens:
         cell = placing.open_cell(summary)
         cells.cluster[cell], cells.component[cell] = cluster, component
+    if cells.raw_mean.size:
+        # The counts of the features are those of the working moments, which are yet to take the sample.
+        observed = cells.wide_observed[cell] if len(state.scaled) else cells.observed[cell]
+        observed, before = observed[len(observed) - len(x) :], single.inverse_scale
+        for j in range(len(x)):
+            before[j] = observed[j]
+        add_to_moments(before, cells.raw_mean[cell], cells.raw_scatter[cell], single, x, weight)
+        x = state.working
     placing.add_to_cell(summary, cell, weight, clock.n_samples)
     if len(state.scaled):
         add_to_moments(
-            cells.wide_observed[cell], cells.wide_mean[cell], cells.wide_scatter[cell], state.whole, x, weight
+            cells.wide_observed[cell], cells.wide_mean[cell], cells.wide_scatter[cell], single, x, weight
         )
     if len(codes):
         count_values(state.vocabulary, cells.counts, cell, codes, weight)
-    cells.repeats[cell] += given * (2 * copies + weight)
+    count_copies(cells, cell, mark, given, weight / cells.weight[cell], draw)
 
     is_novel = component == NONE or cluster == NONE
     note_sample(state.schedule, is_novel)
@@ -101,19 +108,11 @@ def learn(state: State, given: float, time: float, opens: bool, is_sorted: bool)
         _adapt(state, cluster, is_novel, is_repeat)
 
 
-@subroutine
-def _is_previous(path: Path, point: np.ndarray) -> bool:
-    is_same = True
-    for j in range(len(point)):
-        is_same &= not abs(point[j] - path.previous[j]) > 0
-    return is_same
-
-
 @inlined
 def _adapt(state: State, cluster: int, is_novel: bool, is_repeat: bool) -> None:
     tracks, now, is_news = state.tracks, state.clock.n_samples, False
     if cluster != NONE and tracks.motion[cluster] == MOVING:
-        following.follow(tracks, cluster, state.summary, state.density, state.survey, now)
+        following.follow(tracks, cluster, state.summary, state.density, state.marginals, state.skew, now)
         tracks.last_seen[cluster] = now
     elif not is_novel:
         if tracks.is_dormant[cluster]:
@@ -135,7 +134,7 @@ def _growth(state: State, stamp: float, given: float) -> float:
     time = believed(clock, stamp, given)
     if time != stamp and clock.verdict == UNDECIDED:
         for j in range(len(state.row)):
-            state.doubted_row[j] = state.row[j]
+            state.suspect_row[j] = state.row[j]
     if clock.now - clock.epoch > STALE_HALF_LIVES * clock.half_life:
         _rescale(state, 2.0 ** ((clock.epoch - clock.now) / clock.half_life))
         clock.epoch = clock.now
@@ -146,27 +145,24 @@ def _growth(state: State, stamp: float, given: float) -> float:
 @subroutine
 def _rescale(state: State, kept: float) -> None:
     """`Cells.decayed`, in place, for all that has a weight."""
-    cells, survey, whole, vocabulary = state.summary.cells, state.survey, state.whole, state.vocabulary
+    cells, single, vocabulary = state.summary.cells, state.single, state.vocabulary
     _scale(cells.squares, kept * kept)
     for values in (
         cells.weight,
-        cells.repeats,
         cells.arrival_scatter,
-        survey.lead,
-        survey.votes,
-        whole.observed,
+        single.observed,
     ):
         _scale(values, kept)
     for values in (
         cells.observed,
         cells.trend,
         cells.wide_observed,
-        whole.scatter,
+        single.scatter,
         vocabulary.weight,
         vocabulary.claim,
     ):
         _scale(values.reshape(-1), kept)
-    for values in (cells.scatter, cells.wide_scatter, cells.counts):
+    for values in (cells.scatter, cells.wide_scatter, cells.raw_scatter, cells.counts):
         _scale(values.reshape(-1), kept)
 
 

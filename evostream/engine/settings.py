@@ -35,7 +35,13 @@ class Settings(NamedTuple):
     covariance: str = "auto"
     absent_is_zero: bool = False
     device: str = "auto"
+    learns_skew: bool = True
     n_columns: int = 0  # the categorical ones
+
+    @property
+    def absent(self) -> float:
+        """The value of a feature that a sample lacks."""
+        return 0.0 if self.absent_is_zero else math.nan
 
     def form(self, n_features: int) -> str:
         if self.covariance == "auto":

@@ -54,6 +54,8 @@ def settings_of(model: Any) -> Settings:
         )
     threshold = resolve_threshold(model.measure, model.threshold)
     check_device(model.device)
+    if model.skew is not None and not (isinstance(model.skew, str) and model.skew == "auto"):
+        raise ValueError(f"skew must be 'auto' or None, not {model.skew!r}.")
     try:
         hash(model.time_key)
     except TypeError:
@@ -69,5 +71,26 @@ def settings_of(model: Any) -> Settings:
         covariance=choice("covariance", model.covariance, ("auto", "full", "diagonal")),
         absent_is_zero=choice("absent", model.absent, ("missing", "zero")) == "zero",
         device=model.device,
+        learns_skew=model.skew is not None,
         n_columns=len(column_names(model.categorical, model.time_key)),
     )
+
+
+def verdicts(anomaly: Any, count: int) -> np.ndarray:
+    """One verdict for each of so many rows, from one for all or one for each."""
+    given = np.asarray(anomaly.to_numpy() if hasattr(anomaly, "to_numpy") else anomaly)
+    if given.shape not in ((), (count,)):
+        raise ValueError(
+            f"There are {count:,} rows but {given.size:,} verdicts. Give one for each, or one for all."
+        )
+    wrong = [
+        value
+        for value in given.ravel().tolist()
+        if not isinstance(value, numbers.Real | np.bool_) or value not in (0, 1)
+    ]
+    if wrong:
+        raise ValueError(
+            f"A verdict is True or 1 for an anomaly, False or 0 for a normal row, not {wrong[0]!r:.60}. "
+            "Leave out the rows that have none."
+        )
+    return np.broadcast_to(given.astype(bool), count)

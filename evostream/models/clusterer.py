@@ -14,11 +14,12 @@ from river import base
 from evostream import store
 from evostream.cluster.identity import Event
 from evostream.engine.engine import Judge
-from evostream.engine.step import LEARN, PREDICT
+from evostream.engine.step import ABSTAIN, LEARN, PREDICT
 from evostream.gaussian.device import missing_for_gpu
 from evostream.models import arguments, learner_file, sharing
 from evostream.models.categories import column_names
 from evostream.models.clusters import Cluster, Hierarchy, hierarchy_of, summarise
+from evostream.models.description import described
 from evostream.models.features import Coder, Sample
 from evostream.models.learner import Learner
 from evostream.models.notebook import summary_html
@@ -26,7 +27,7 @@ from evostream.models.protocol import Batch, Result
 from evostream.models.tables import Columns, Table, like, read_batch, require_known, with_typed_categories
 
 
-class EvolvingGaussianClusterer(base.Clusterer):
+class EvolvingGaussianClusterer(base.Clusterer, base.Transformer):
     """Clusters a stream one sample at a time, with no number of clusters, radius or scaler to set.
 
     Each sample updates the exact moments of one of a few hundred small Gaussians, the cells. Now and
@@ -64,6 +65,9 @@ class EvolvingGaussianClusterer(base.Clusterer):
         Where the passes compare Gaussians: "cpu", "gpu", or "auto" for a GPU where it pays.
     categorical
         The features whose values are categories: text or codes, taken as they are.
+    skew
+        "auto" reads skewed features, such as money and counts, on a logarithmic scale, and reports them in
+        your units all the same. None reads every feature as it is.
 
     Examples
     --------
@@ -97,6 +101,7 @@ class EvolvingGaussianClusterer(base.Clusterer):
         time_key: Hashable | None = None,
         device: str = "auto",
         categorical: Sequence[Hashable] | None = None,
+        skew: str | None = "auto",
     ) -> None:
         self.half_life = half_life
         self.n_clusters = n_clusters
@@ -109,6 +114,7 @@ class EvolvingGaussianClusterer(base.Clusterer):
         self.time_key = time_key
         self.device = device
         self.categorical = categorical
+        self.skew = skew
         self._learner = Learner(
             arguments.settings_of(self), half_life, time_key, column_names(categorical, time_key)
         )
@@ -144,7 +150,7 @@ class EvolvingGaussianClusterer(base.Clusterer):
         """
         self._learner.learn(x, LEARN, w, t)
 
-    def predict_one(self, x: Sample, t: Any = None) -> int:
+    def predict_one(self, x: Sample, t: Any = None, abstain: bool = False) -> int:
         """The id of the cluster that fits the sample best, or -1 before any learning.
 
         Like the other methods that only answer, it accepts River's `t` and ignores it.
@@ -157,7 +163,32 @@ class EvolvingGaussianClusterer(base.Clusterer):
         {0: 9.0}
 
         """
-        return int(self._learner.answer(x, PREDICT))
+        return int(self._learner.answer(x, PREDICT | ABSTAIN if abstain else PREDICT))
+
+    def transform_one(self, x: Sample, t: Any = None) -> dict[int, float]:
+        """The sample's distance from each cluster, by id, in that cluster's own deviations.
+
+        It is the Mahalanobis distance from the cluster's nearest component. So a clusterer can come before
+        another model in a River pipeline.
+        """
+        return self._learner.distances(x)
+
+    def describe(self) -> list[dict[str, Any]]:
+        """A row for each cluster, the heaviest first. `pandas.DataFrame` and `polars.DataFrame` take the
+        list.
+
+        A row has the `cluster` id, its `share` of the stream, whether it is `dormant`, each feature's usual
+        value in your units, and under `distinct` the features that most set it apart from the other clusters.
+
+        Examples
+        --------
+        >>> model = EvolvingGaussianClusterer()
+        >>> model.learn_many([{"visits": 2}, {"visits": 2}, {"visits": 2}, {"visits": 30}] * 25)
+        >>> [(row["share"], row["visits"], row["distinct"]) for row in model.describe()]
+        [(0.75, 2.0, 'visits low'), (0.25, 30.0, 'visits high')]
+
+        """
+        return described(self._learner)
 
     def predict_proba_one(self, x: Sample, t: Any = None) -> dict[int, float]:
         """The probability of each cluster, by id."""
@@ -238,6 +269,13 @@ class EvolvingGaussianClusterer(base.Clusterer):
         return self._learner.features.names
 
     @property
+    def skewed(self) -> tuple[Hashable, ...]:
+        """The features that the model now reads on a logarithmic scale."""
+        with self._learner.lock:
+            widths = self._learner.engine.state.skew.width[self._learner.features.order]
+            return tuple(name for name, width in zip(self.features, widths, strict=True) if width)
+
+    @property
     def n_samples(self) -> int:
         """How many samples have been learned, whatever their weights."""
         return self._learner.engine.state.n_samples
@@ -271,7 +309,7 @@ class EvolvingGaussianClusterer(base.Clusterer):
 
     @property
     def events(self) -> list[Event]:
-        """The last 1,000 births, merges, splits, removals and returns, the oldest first."""
+        """The last 1,000 births, merges, splits, removals, dormancies and returns, the oldest first."""
         return list(self._learner.engine.events)
 
     @property
@@ -288,12 +326,15 @@ class EvolvingGaussianClusterer(base.Clusterer):
         """A new model that has k clusters at once, and keeps to that number as it goes on learning."""
         return self.clone({"n_clusters": k}, include_attributes=True)
 
-    def merge(self, *others: EvolvingGaussianClusterer) -> Self:
+    def merge(
+        self, *others: EvolvingGaussianClusterer, previous: EvolvingGaussianClusterer | None = None
+    ) -> Self:
         """A new model that knows what this one and the others do. It keeps this one's settings and ids."""
-        for other in others:
+        for other in others if previous is None else (*others, previous):
             _require_clusterer("merge", other)
         sharing.require_same((self, *others), ("half_life", "absent", "measure", "threshold"))
-        return self._with(sharing.merged([self._learner, *(other._learner for other in others)]))
+        merged = sharing.merged([self._learner, *(other._learner for other in others)])
+        return self._with(merged if previous is None else sharing.with_ids_of(merged, previous._learner))
 
     def match(self, site: EvolvingGaussianClusterer) -> dict[int, int]:
         """For each cluster id of another model, the id that most of its samples have in this one."""
@@ -315,7 +356,7 @@ class EvolvingGaussianClusterer(base.Clusterer):
         store.write(path, self._record(), notes, self._from_record)
 
     def _record(self) -> store.Record:
-        header, arrays = learner_file.contents_of(self._learner)
+        header, arrays = learner_file.record_of(self._learner)
         given = self._get_params() | {
             "categorical": None if self.categorical is None else self._learner.features.categorical
         }
@@ -332,19 +373,16 @@ class EvolvingGaussianClusterer(base.Clusterer):
         learner_file.restore(model._learner, record)
         return model
 
-    _contents: Any = _record
-    _from_contents: Any = _from_record  # until the monitor has moved to the new names
-
     def clone(self, new_params: dict[str, Any] | None = None, include_attributes: bool = False) -> Self:
         """A new model with the same arguments and, with `include_attributes`, all that this has learned.
 
         `new_params` changes arguments, by name. Those that shape the state cannot change once a model has
-        learned: half_life, max_cells, covariance, absent, time_key and categorical.
+        learned: half_life, max_cells, covariance, absent, time_key, categorical and skew.
         """
         clone = super().clone(new_params)
         if not include_attributes or not self.n_samples:
             return clone
-        for name in ("half_life", "max_cells", "covariance", "absent", "time_key", "categorical"):
+        for name in ("half_life", "max_cells", "covariance", "absent", "time_key", "categorical", "skew"):
             if getattr(clone, name) != getattr(self, name):
                 raise ValueError(
                     f"{name} cannot change once a model has learned. Clone it without its attributes."

@@ -8,11 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evostream.core.cells import Cells
 from evostream.engine.settings import FULL
+from evostream.engine.state import State
 from evostream.gaussian import matrices
 from evostream.models.categories import Category
 from evostream.models.learner import Learner
 from evostream.packing import NONE
+
+# The middle 80% of a Gaussian lies within this many deviations.
+USUAL_DEVIATIONS = 1.28
 
 
 class _Moments(NamedTuple):
@@ -33,6 +38,9 @@ class Cluster(_Moments):
     covariance
         The sample covariance, with weight − 1 as its divisor. It has the shape (d, d), or (d,) if the
         model is diagonal or has more than 64 features.
+    low, usual, high
+        Shape (d,). Each feature's usual value, and the range of about the middle 80% of its values. For a
+        skewed feature the usual value is near the median, and so differs from the mean.
     shares
         For each categorical feature, {value: share}, the commonest first. Values too rare to be counted
         apart are together under None.
@@ -49,6 +57,9 @@ class Cluster(_Moments):
     """
 
     shares: Mapping[Hashable, dict[Category | None, float]] = MappingProxyType({})
+    low: np.ndarray
+    usual: np.ndarray
+    high: np.ndarray
 
 
 class Clusters(NamedTuple):
@@ -62,15 +73,16 @@ def summarise(learner: Learner) -> Clusters:
         state, order = learner.engine.state, learner.features.order
         if not state.summary.n_cells:
             return Clusters({}, {}, None)
-        cells, tracks = learner.engine.cells().in_features(len(order)), state.tracks
-        groups = cells.pooled(np.where(cells.cluster == NONE, tracks.size, cells.cluster), tracks.size + 1)
+        cells, tracks = learner.engine.cells(), state.tracks
+        pooled = cells.pooled(np.where(cells.cluster == NONE, tracks.size, cells.cluster), tracks.size + 1)
+        groups, ranges = pooled.in_user_units(len(order)), _ranges(state, pooled)[:, :, order]
         shares = [_shares(learner, counts) for counts in groups.counts]
     observed = np.where(groups.observed > 0, groups.observed, np.nan)[:, order]
     means = np.where(groups.observed > 0, groups.mean, np.nan)[:, order]
     # After a long gap in time a cluster's weight can be exactly 0 before a pass removes it. It stays
     # where it was last seen.
     for faded in np.flatnonzero(groups.weight[:-1] == 0):
-        stored = state.summary.in_use().in_features(len(order))
+        stored = state.summary.in_use().in_user_units(len(order))
         if (stored.cluster == faded).any():
             means[faded], observed[faded] = stored.mean[stored.cluster == faded].mean(axis=0)[order], 1.0
     # Weights that come to one sample or less leave no degree of freedom, so they divide as they are.
@@ -80,12 +92,22 @@ def summarise(learner: Learner) -> Clusters:
     else:
         covariances = matrices.diagonal(groups.scatter)[:, order] * root * root
     found = list(map(Cluster, groups.weight.tolist(), means, covariances))
-    for cluster, own in zip(found, shares, strict=True):
-        cluster.shares = own
+    for cluster, own, usual in zip(found, shares, ranges, strict=True):
+        cluster.shares, (cluster.low, cluster.usual, cluster.high) = own, usual
     by_id = sorted(zip(tracks.id.tolist(), tracks.is_dormant.tolist(), found, strict=False))
     dormant = {id: cluster for id, is_dormant, cluster in by_id if is_dormant}
     clusters = {id: cluster for id, _, cluster in by_id}
     return Clusters(clusters, dormant, found[-1] if found[-1].weight > 0 else None)
+
+
+def _ranges(state: State, groups: Cells) -> np.ndarray:
+    """(groups, 3, features): the low, usual and high values, worked out on the working scales."""
+    own = groups.in_features(state.n_features)
+    deviation = np.sqrt(
+        np.abs(matrices.diagonal(own.scatter)) / np.where(own.observed > 0, own.observed, np.nan)
+    )
+    values = own.mean[:, None] + USUAL_DEVIATIONS * np.array([[-1], [0], [1]]) * deviation[:, None]
+    return state.skew.to_user(values).clip(state.marginals.low, state.marginals.high)
 
 
 def _shares(learner: Learner, counts: np.ndarray) -> dict[Hashable, dict[Category | None, float]]:

@@ -13,16 +13,16 @@ import numpy as np
 from river import base
 
 from evostream import store
-from evostream.anomaly.record import INDEPENDENT, MIXTURE, SINGLE, STRICT
+from evostream.anomaly.histograms import INDEPENDENT, MIXTURE, SINGLE, STRICT
 from evostream.engine.engine import Judge, Processed
 from evostream.engine.step import DENSITY_UNIT, LEARN, PREDICT, RECORD, SCORE
 from evostream.models import arguments, sharing
 from evostream.models.clusterer import EvolvingGaussianClusterer
-from evostream.models.features import Sample
+from evostream.models.features import Sample, not_a_sample
 from evostream.models.learner import Reasons
 from evostream.models.notebook import summary_html
 from evostream.models.protocol import Batch, Result
-from evostream.models.tables import Columns, like
+from evostream.models.tables import Columns, like, require_known
 
 DENSITIES = {"mixture": MIXTURE, "single": SINGLE, "independent": INDEPENDENT}
 # A detector that only reads warns after this many calls on an empty clusterer. Behind a filter each
@@ -119,6 +119,11 @@ class MultivariateGaussianAnomaly(base.AnomalyDetector):
         return self.clusterer.time_key
 
     @property
+    def skewed(self) -> tuple[Hashable, ...]:
+        """The features that its clusterer now reads on a logarithmic scale."""
+        return self.clusterer.skewed
+
+    @property
     def n_samples(self) -> int:
         """How many samples the clusterer has learned."""
         return self.clusterer.n_samples
@@ -166,7 +171,7 @@ class MultivariateGaussianAnomaly(base.AnomalyDetector):
         self._note_calls(1)
         return self.clusterer._learner.log_density(x, self._judge)
 
-    def explain_one(self, x: Sample, t: Any = None) -> dict[Hashable, float]:
+    def explain_one(self, x: Sample, t: Any = None) -> Reasons:
         """Each feature's share of the sample's anomaly, the largest first. Missing ones are left out.
 
         Examples
@@ -184,6 +189,48 @@ class MultivariateGaussianAnomaly(base.AnomalyDetector):
         """Each numeric feature's mean and deviation in what the sample is held against."""
         self._note_calls(1)
         return self.clusterer._learner.reasons(x, self._judge).usual
+
+    def feedback_one(self, x: Sample, anomaly: bool) -> None:
+        """Take a verdict on a sample: True if it was a real anomaly, and False if it was harmless.
+
+        Samples like a confirmed one then score higher and alarm, and those like a cleared one stop. The
+        sample is not learned again. Verdicts may come at any time, and a later one on the same sample
+        replaces the earlier. `explain_one(x).verdict_factor` tells by how much verdicts have moved a sample's
+        score.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> detector = MultivariateGaussianAnomaly()
+        >>> detector.learn_many(np.random.default_rng(0).normal(size=(2000, 2)))
+        >>> detector.is_anomaly({0: 8.2, 1: 0.1})
+        True
+        >>> detector.feedback_one({0: 8.0, 1: 0.0}, anomaly=False)
+        >>> detector.is_anomaly({0: 8.2, 1: 0.1}), detector.is_anomaly({0: -8.2, 1: 0.1})
+        (False, True)
+
+        """
+        if not hasattr(x, "items"):
+            raise not_a_sample(x)
+        self.feedback_many([x], anomaly)
+
+    def feedback_many(self, X: Any, anomaly: Any) -> None:
+        """`feedback_one` for each row of a table. `anomaly` is a verdict for each row, or one for all."""
+        if self.density != "mixture" or self.epsilon is not None:
+            raise ValueError(
+                "Verdicts move the default score and its alarms, but this detector goes by a plain density. "
+                "Set density='mixture' and epsilon=None."
+            )
+        learner = self.clusterer._learner
+        with learner.lock:
+            table = self.clusterer._read(X)
+            if learner.features.names and self.clusterer.absent != "zero":
+                require_known(table, learner.features.slots)
+            learner.teach(table, arguments.verdicts(anomaly, len(table.values)))
+
+    def describe(self) -> list[dict[str, Any]]:
+        """A row for each cluster, as the clusterer's `describe` gives it."""
+        return self.clusterer.describe()
 
     def process_many(self, X: Any, *, w: Any = None, t: Any = None) -> Processed:
         """For each row in turn: its cluster, score and alarm, and then learn it unless `learn` is False.
@@ -225,12 +272,17 @@ class MultivariateGaussianAnomaly(base.AnomalyDetector):
             self._note_calls(len(batch.table.values if isinstance(batch.table, Columns) else batch.table), 4)
         return self.clusterer._process(batch, jobs, want, judge)
 
-    def merge(self, *others: MultivariateGaussianAnomaly) -> Self:
+    def merge(
+        self, *others: MultivariateGaussianAnomaly, previous: MultivariateGaussianAnomaly | None = None
+    ) -> Self:
         """A new detector on the merged clusterers, with their alarm calibrations and this one's settings."""
-        for other in others:
+        for other in others if previous is None else (*others, previous):
             _require_detector("merge", other)
         sharing.require_same((self, *others), ("density",))
-        return self._with(self.clusterer.merge(*(other.clusterer for other in others)))
+        sites = (other.clusterer for other in others)
+        return self._with(
+            self.clusterer.merge(*sites, previous=None if previous is None else previous.clusterer)
+        )
 
     def match(self, site: MultivariateGaussianAnomaly) -> dict[int, int]:
         """For each cluster id of another detector, the id that most of its samples have in this one."""

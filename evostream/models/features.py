@@ -105,10 +105,7 @@ class Coder:
 def numbers_in(x: Sample, time_key: Hashable | None, coder: Coder | None = None) -> dict[Hashable, float]:
     """A sample's values as floats, with NaN for the missing ones."""
     if not hasattr(x, "items"):
-        raise TypeError(
-            f"A sample must be a dict from features to numbers, not {type(x).__name__}. "
-            "For a row, give dict(enumerate(row)); for a table, use the methods that end in _many."
-        )
+        raise not_a_sample(x)
     if coder is not None:
         return {
             key: coder.number(key, value) for key, value in x.items() if time_key is None or key != time_key
@@ -144,6 +141,13 @@ def not_a_number(feature: Hashable, what: str) -> NotANumberError:
     return NotANumberError(
         f"Feature {feature!r} {what}, which is not a number. Convert it or leave it out. "
         "Name categories in the clusterer's `categorical`, and time stamps in its `time_key`."
+    )
+
+
+def not_a_sample(x: object) -> TypeError:
+    return TypeError(
+        f"A sample must be a dict from features to numbers, not {type(x).__name__}. "
+        "For a row, give dict(enumerate(row)); for a table, use the methods that end in _many."
     )
 
 

@@ -15,12 +15,12 @@ from evostream.engine import calls
 from evostream.engine.engine import Engine, Judge, Processed
 from evostream.engine.explaining import Explanation
 from evostream.engine.settings import Settings
-from evostream.engine.step import LEARN, REFUSED, UPKEEP_DUE
+from evostream.engine.step import ABSTAIN, LEARN, PREDICT, REFUSED, UPKEEP_DUE
 from evostream.models import clock
 from evostream.models.categories import Category
 from evostream.models.clock import UNSTAMPED
 from evostream.models.features import Coder, Features, Sample, numbers_in
-from evostream.models.tables import Batch, read_batch
+from evostream.models.tables import Table
 
 # What packing a dict raises if it is not simply numbers under the known keys.
 NOT_PLAIN = (KeyError, struct.error, OverflowError, TypeError, ValueError)
@@ -31,6 +31,9 @@ class Reasons(dict[Hashable, float]):
     """Each feature's share of an anomaly, the largest first."""
 
     usual: dict[Hashable, tuple[float, float]]  # the mean and deviation of what the sample was held against
+    verdict_factor: float = (
+        1.0  # above 1 if verdicts have raised the score, and below if they have lowered it
+    )
 
 
 class Learner:
@@ -53,7 +56,7 @@ class Learner:
         self.half_life = half_life
         self.time_key = time_key
         self._has_time_key = time_key is not None
-        self.absent = 0.0 if settings.absent_is_zero else math.nan
+        self.absent = settings.absent
         self.lock = threading.RLock()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -123,8 +126,7 @@ class Learner:
 
     def is_anomaly(self, x: Sample, judge: Judge) -> bool:
         with self.lock:
-            self.answer(x, judge.jobs)
-            return self.engine.is_alarm(judge)
+            return self.engine.is_alarm(self.row(x), judge)
 
     def log_density(self, x: Sample, judge: Judge) -> float:
         with self.lock:
@@ -134,31 +136,38 @@ class Learner:
         with self.lock:
             return self.engine.probabilities(self.row(x))
 
+    def distances(self, x: Sample) -> dict[int, float]:
+        with self.lock:
+            self.answer(x, PREDICT | ABSTAIN)
+            return self.engine.distances()
+
+    def teach(self, table: Table, are_anomalies: np.ndarray) -> None:
+        """Take verdicts. Rows with no value that the model knows say nothing, and are left out."""
+        with self.lock:
+            if not self.features.names and not self.engine.state.n_samples:
+                self._add_features(table.names)
+            rows = self.features.rows(table.names, table.values, self.absent)
+            has_values = ~np.isnan(rows).all(axis=1)
+            self.engine.teach(rows[has_values], are_anomalies[has_values])
+
     def reasons(self, x: Sample, judge: Judge) -> Reasons:
         with self.lock:
             return self._named(self.engine.explain(self.row(x), judge.density))
 
     def _named(self, explanation: Explanation) -> Reasons:
-        share, usual, deviation = (values.tolist() for values in explanation)
+        share, usual, deviation = (values.tolist() for values in explanation[:3])
         slots = self.features.slots.items()
         seen = [(name, share[slot]) for name, slot in slots if not math.isnan(share[slot])]
         reasons = Reasons(sorted(seen, key=lambda item: -item[1]))
+        reasons.verdict_factor = explanation.verdict_factor
         reasons.usual = {
             name: (usual[slot], deviation[slot]) for name, slot in slots if not math.isnan(usual[slot])
         }
         return reasons
 
-    def read(self, X: Any) -> Batch:
-        return read_batch(
-            X,
-            (*self.features.names, *self.features.categorical) if self.clock or self.features.names else (),
-            self.time_key,
-            self._coder(),
-        )
-
     def run(
         self,
-        batch: Batch,
+        batch: Table,
         jobs: int,
         w: Any = None,
         t: Any = None,
@@ -188,7 +197,7 @@ class Learner:
         return answers, early_reasons | {row: shares for row, shares in reasons.items() if row >= n_early}
 
     def _run(
-        self, batch: Batch, jobs: int, judge: Judge | None, explains: bool, *learned: np.ndarray
+        self, batch: Table, jobs: int, judge: Judge | None, explains: bool, *learned: np.ndarray
     ) -> tuple[Processed, dict[int, Reasons]]:
         rows = self.features.rows(batch.names, batch.values, self.absent if batch.names else math.nan)
         shares: dict[int, Explanation] = {}
@@ -210,11 +219,15 @@ class Learner:
 
     def _admit(self, keys: Iterable[Hashable], kind: str) -> None:
         clock.require_same_clock(self.clock, kind, self.half_life, self.time_key)
+        self._add_features(keys)
+        self.clock = kind
+
+    def _add_features(self, keys: Iterable[Hashable]) -> None:
         engine, features = self.engine, self.features.extended(keys)
         if features is not self.features:
             require_few_enough(len(features.names), engine.settings)
             engine = engine.with_features(len(features.names))
-        self.engine, self.features, self.clock = engine, features, kind
+        self.engine, self.features = engine, features
 
 
 def require_few_enough(d: int, settings: Settings) -> None:

@@ -9,12 +9,16 @@ import numpy as np
 
 from evostream.engine import export, federation
 from evostream.engine.settings import FULL
-from evostream.engine.step import PREDICT
+from evostream.engine.step import ABSTAIN, PREDICT
 from evostream.models.categories import code_of
 from evostream.models.clock import UNSTAMPED
 from evostream.models.features import Features
 from evostream.models.learner import Learner, require_few_enough
 from evostream.packing import NONE
+
+
+class NothingToExportError(ValueError):
+    """Every cell of a model is too small to share."""
 
 
 def require_same(models: Sequence[object], names: Sequence[str]) -> None:
@@ -78,11 +82,19 @@ def matches(model: Learner, site: Learner) -> dict[int, int]:
     state = site.engine.state
     if not state.summary.n_cells:
         return {}
-    if model.engine.state.summary.n_cells and model.features.slots.keys().isdisjoint(site.features.slots):
-        raise ValueError("The two models have no feature in common, so their clusters cannot be matched.")
-    cells = site.engine.cells()
+    _require_common_feature(model, site)
+    cells, labels = site.engine.cells(), _labels_of_cells(model, site, PREDICT)
+    ids, columns = np.unique(labels, return_inverse=True)
+    votes, is_clustered = np.zeros((state.tracks.size, len(ids))), cells.cluster != NONE
+    np.add.at(votes, (cells.cluster[is_clustered], columns[is_clustered]), cells.weight[is_clustered])
+    return dict(sorted(zip(state.tracks.id.tolist(), ids[votes.argmax(axis=1)].tolist(), strict=True)))
+
+
+def _labels_of_cells(model: Learner, site: Learner, jobs: int) -> np.ndarray:
+    """The model's label for the middle of each of the site's cells."""
+    state, cells = site.engine.state, site.engine.cells()
     own = cells.in_features(state.n_features)
-    means = np.where(own.observed > 0, own.mean, np.nan)[:, site.features.order]
+    means = np.where(own.observed > 0, state.skew.to_user(own.mean), np.nan)[:, site.features.order]
     rows = model.features.rows(site.features.names, means, model.absent)
     for name in site.features.columns.keys() & model.features.columns.keys():
         # A cell stands for its commonest value.
@@ -91,15 +103,32 @@ def matches(model: Learner, site: Learner) -> dict[int, int]:
         codes = np.array([np.nan if value is None else code_of(ours, value) for value in values])
         rows[:, ours] = codes[cells.counts[:, theirs].argmax(axis=1)]
     with model.lock:
-        labels = model.engine.run(rows, PREDICT).cluster
-    ids, columns = np.unique(labels, return_inverse=True)
-    votes, is_clustered = np.zeros((state.tracks.size, len(ids))), cells.cluster != NONE
-    np.add.at(votes, (cells.cluster[is_clustered], columns[is_clustered]), cells.weight[is_clustered])
-    return dict(sorted(zip(state.tracks.id.tolist(), ids[votes.argmax(axis=1)].tolist(), strict=True)))
+        return model.engine.run(rows, jobs).cluster
+
+
+def with_ids_of(merged: Learner, previous: Learner) -> Learner:
+    """A merged model, whose clusters take the ids that their rows had in the previous round."""
+    if merged.engine.state.summary.n_cells and previous.engine.state.summary.n_cells:
+        _require_common_feature(previous, merged)
+        labels = _labels_of_cells(previous, merged, PREDICT | ABSTAIN)
+        merged.engine = federation.renamed(merged.engine, previous.engine, labels)
+    return merged
+
+
+def _require_common_feature(model: Learner, site: Learner) -> None:
+    if model.engine.state.summary.n_cells and model.features.slots.keys().isdisjoint(site.features.slots):
+        raise ValueError("The two models have no feature in common, so their clusters cannot be matched.")
 
 
 def exported(site: Learner, min_count: int) -> Learner:
+    with site.lock:
+        engine = export.coarsened(site.engine, min_count) if site.engine.state.summary.n_cells else None
+    if engine is None:
+        raise NothingToExportError(
+            f"There is nothing to export: of {site.engine.state.n_samples:,} samples, too few lie "
+            f"together to hide each among {min_count:,}. Learn more samples first, or lower min_count."
+        )
     result = copy.copy(site)
-    result.engine = export.coarsened(site.engine, min_count)
+    result.engine = engine
     result.categories = result.counted_categories()
     return result

@@ -5,7 +5,7 @@ import pytest
 from scipy.signal import lfilter
 from sklearn.metrics import roc_auc_score
 
-from evostream import MultivariateGaussianAnomaly
+from evostream import EvolvingGaussianClusterer, MultivariateGaussianAnomaly
 from evostream.anomaly.alarms import WARM_UP
 from tests.models.support import clusterer_on, knowledge, state_of
 
@@ -159,3 +159,25 @@ def test_a_stream_of_ever_new_runs_is_not_all_alarms():
     rng = np.random.default_rng(0)
     rows = rng.normal(rng.normal(0, 5, (20, 10))[rng.integers(20, size=60)].repeat(150, axis=0))
     assert MultivariateGaussianAnomaly().process_many(rows).anomaly.mean() < 0.05
+
+
+def test_one_odd_feature_of_sixty_alarms():
+    detector, rng = after_normal_samples(8000, 60), np.random.default_rng(0)
+    healthy, odd = rng.normal(size=(2, 2000, 60))
+    odd[np.arange(2000), rng.integers(60, size=2000)] = 6
+    detector.learn = False
+    assert detector.process_many(healthy).anomaly.mean() < 0.004
+    assert detector.process_many(odd).anomaly.mean() > 0.9
+
+
+def test_a_new_category_alarms_however_wild_the_numbers_are():
+    rng = np.random.default_rng(0)
+    numbers, protocols = rng.standard_cauchy((6000, 20)), rng.choice(["tcp", "udp"], 6000).tolist()
+    rows = [
+        dict(enumerate(row)) | {"protocol": name}
+        for row, name in zip(numbers.tolist(), protocols, strict=True)
+    ]
+    detector = MultivariateGaussianAnomaly(EvolvingGaussianClusterer(categorical=["protocol"]))
+    assert detector.process_many(rows).anomaly.mean() < 0.005
+    assert all(detector.is_anomaly(x | {"protocol": "new"}) for x in rows[:50])
+    assert next(iter(detector.explain_one(dict.fromkeys(range(20), 0.0) | {"protocol": "new"}))) == "protocol"

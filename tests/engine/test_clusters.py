@@ -144,3 +144,29 @@ def test_constant_features_do_not_cut_a_shape():
     rows, truth = make_moons(3000, noise=0.05, random_state=0)
     rows = np.column_stack([rows, np.ones((3000, 10))])
     assert agreement(clusterer_on(rows), rows, truth) > 0.98
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_clusters_that_differ_in_one_feature_of_twenty(seed):
+    rng = np.random.default_rng(seed)
+    rows, labels = rng.normal(size=(4000, 20)), rng.integers(5, size=4000)
+    rows[:, 7] += 10 * labels
+    assert adjusted_rand_score(labels, clusterer_on(rows).predict_many(rows)) > 0.95
+
+
+@pytest.mark.parametrize("n", [100, 300, 3000])
+def test_a_table_that_is_learned_twenty_times_keeps_its_clusters(n):
+    rng, rows = np.random.default_rng(n), blobs(n, 2)[0]
+    assert len(clusterer_on(np.vstack([rng.permutation(rows) for _ in range(20)])).clusters) == 3
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_popular_rows_make_no_clusters_of_their_own(seed):
+    rng, rows, popularity = np.random.default_rng(seed), blobs(3000, 2, seed=seed)[0], 1 / np.arange(1, 3001)
+    assert len(clusterer_on(rng.choice(rows, 10_000, p=popularity / popularity.sum())).clusters) == 3
+
+
+@pytest.mark.parametrize("n", [500, 5000])
+def test_one_uniform_feature_is_one_cluster(n):
+    counts = [len(clusterer_on(np.random.default_rng(seed).random((n, 1))).clusters) for seed in range(12)]
+    assert counts == [1] * 12

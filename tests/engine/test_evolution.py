@@ -66,16 +66,16 @@ def test_followed_clusters_that_come_to_one_place_become_one(d):
     assert len(model.clusters) == 1
 
 
-def test_a_birth_and_a_removal():
+def test_a_birth_and_a_dormancy():
     model = clusterer_on(around([[0, 0], [20, 0]], 3000))
     staying, leaving = model.predict_many([[0, 0], [20, 0]]).tolist()
     model.learn_many(around([[0, 0], [0, 20]], 5000, seed=1))
     newcomer = model.predict_one({0: 0, 1: 20})
-    birth, removal = events_after(model, 3000)
+    birth, dormancy = events_after(model, 3000)
     assert (birth.kind, birth.before, birth.after) == ("birth", (), (newcomer,))
     assert birth.sample < 3200
-    assert (removal.kind, removal.before, removal.after) == ("removal", (leaving,), ())
-    assert set(model.clusters) == {staying, newcomer}
+    assert (dormancy.kind, dormancy.before, dormancy.after) == ("dormancy", (leaving,), ())
+    assert (set(model.clusters), set(model.dormant)) == ({staying, leaving, newcomer}, {leaving})
 
 
 def test_a_cluster_splits_and_merges_again():
@@ -132,7 +132,7 @@ def test_a_cluster_that_stops_is_dormant_and_returns_under_its_id():
     assert model.clusters[leaving].weight == before.weight
     answers = detector.process_many(around([[0, 0], [20, 0]], 1000, seed=2))
     assert answers.anomaly.mean() < 0.01
-    assert [event[::3] for event in events_after(model, 6000)] == [("removal", ()), ("return", (leaving,))]
+    assert [event[::3] for event in events_after(model, 6000)] == [("dormancy", ()), ("return", (leaving,))]
     assert events_after(model, 6000)[1].sample < 26_100
     assert (set(model.clusters), model.dormant) == ({staying, leaving}, {})
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.special import logsumexp
 from sklearn.metrics import adjusted_rand_score
 
 from evostream import MultivariateGaussianAnomaly, load
@@ -52,19 +53,20 @@ def test_a_departure_outside_the_subspace_is_flagged_and_named():
 @given(st.integers(0, 999), st.integers(65, 90))
 def test_the_projection_and_the_density_against_numpy(seed, d):
     rows = topics(300, d, 2, seed)[0]
-    detector = MultivariateGaussianAnomaly(clusterer_on(rows, max_cells=48, n_clusters=1))
+    detector = MultivariateGaussianAnomaly(clusterer_on(rows, max_cells=48, n_clusters=1, skew=None))
     state, x = state_of(detector), rows[:2].mean(axis=0)
     found, subspace = detector.log_density_one(dict(enumerate(x))), state.subspace
     np.testing.assert_allclose(
         subspace.basis @ subspace.basis.T, np.diag(subspace.basis.any(axis=1)), atol=1e-6
     )
-    scaled = (x - subspace.origin) * subspace.sharpness
+    scaled = (x - subspace.origin) * subspace.inverse_scale
     point = subspace.basis @ scaled
     rest = ((scaled - point @ subspace.basis) ** 2).sum() / subspace.rest_variance
     outside = (
-        np.log(subspace.sharpness).sum() - (rest + (d - 32) * np.log(2 * np.pi * subspace.rest_variance)) / 2
+        np.log(subspace.inverse_scale).sum()
+        - (rest + (d - 32) * np.log(2 * np.pi * subspace.rest_variance)) / 2
     )
-    assert found == pytest.approx(naive.log_density(state, point) + outside, rel=1e-6)
+    assert found == pytest.approx(logsumexp(naive.log_fits(state, point)) + outside, rel=1e-6)
 
 
 def test_sites_are_merged_in_one_subspace():
@@ -82,7 +84,7 @@ def test_missing_values_are_ordinary():
 
 
 def test_a_model_that_was_saved_as_diagonal_stays_so():
-    path = Path(__file__).parents[1] / "models/version-1/diagonal.evo"
+    path = Path(__file__).parents[1] / "released/0.1/diagonal.evo"
     model, rows = load(path).clusterer, np.load(path.with_suffix(".npz"))["rows"]
     model.learn_many(np.tile(rows, (4, 1)))
     model.learn_one({"new": 1.0})

@@ -2,12 +2,14 @@
 
 import math
 import pickle
+from contextlib import suppress
 
 import numpy as np
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from evostream import EvolvingGaussianClusterer, MultivariateGaussianAnomaly
+from evostream.models.sharing import NothingToExportError
 from tests.models.support import assert_moments, clusterer_on, dicts, knowledge, total_moments
 
 # A recipe is short as it is, and shrinking one takes minutes.
@@ -108,7 +110,9 @@ def test_merged_and_exported_models_are_sound(recipe, arguments, density):
         MultivariateGaussianAnomaly(clusterer_on(rows[part], w[part], **arguments), density=density)
         for part in np.array_split(np.arange(len(rows)), 2)
     )
-    merged = first.merge(second.export(3))
+    with suppress(NothingToExportError):
+        second = second.export(3)
+    merged = first.merge(second)
     assert_sound(merged, rows)
     assert merged.match(first).keys() == first.clusterer.clusters.keys()
 

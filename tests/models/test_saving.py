@@ -14,7 +14,7 @@ import pytest
 from scipy.stats import spearmanr
 
 from evostream import EvolvingGaussianClusterer, ModelFileError, MultivariateGaussianAnomaly, load, read_notes
-from evostream.engine import core
+from evostream.engine import saving
 from evostream.models import clusterer as clusterer_module
 from tests.models.support import (
     blobs,
@@ -160,7 +160,7 @@ def test_a_spoiled_file_is_refused_and_never_overwritten(name, path, saved):
 def test_no_flipped_bit_gives_a_different_model(path, saved):
     content, expected, rng, refusals = (
         path.read_bytes(),
-        core.split(state_of(saved))[0],
+        saving.split(state_of(saved))[0],
         np.random.default_rng(0),
         0,
     )
@@ -171,7 +171,7 @@ def test_no_flipped_bit_gives_a_different_model(path, saved):
         damaged[at] ^= 1 << int(rng.integers(8))
         path.write_bytes(damaged)
         try:
-            np.testing.assert_equal(core.split(state_of(load(path)))[0], expected)
+            np.testing.assert_equal(saving.split(state_of(load(path)))[0], expected)
         except ModelFileError:
             refusals += 1
     assert refusals > 150

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from evostream import Columns, EvolvingGaussianClusterer, MultivariateGaussianAnomaly, load
+from evostream.packing import leaves
 from tests.models.support import (
     assert_moments,
     blobs,
@@ -14,6 +15,7 @@ from tests.models.support import (
     dicts,
     knowledge,
     same_partition,
+    state_of,
 )
 
 X, TRUTH = blobs(1200)
@@ -229,16 +231,45 @@ def test_an_export_holds_no_value_of_a_lone_sample(density, tmp_path):
         assert np.isclose(values[:, None], secrets, rtol=1e-7).any(axis=0).tolist() == [is_exact] * 4
 
 
-def test_an_export_of_too_few_samples_is_empty_and_can_learn():
-    shared = site(X[:5]).export()
-    assert (shared.n_samples, shared.clusters, shared.predict_one({"a": 1})) == (0, {}, -1)
-    assert_moments(shared.merge(site(X)), X)
-    shared.learn_many(X)
-    assert_moments(shared, X)
-    assert EvolvingGaussianClusterer().export().clusters == {}
-
-
 @pytest.mark.parametrize("min_count", [0, 2.5, None])
 def test_min_count_is_checked(min_count, model):
     with pytest.raises((TypeError, ValueError), match="min_count"):
         model.export(min_count)
+
+
+@pytest.mark.parametrize("rows", [np.empty((0, 3)), blobs(30)[0]])
+def test_an_export_of_nothing_is_an_error(rows):
+    with pytest.raises(ValueError, match="nothing to export"):
+        clusterer_on(rows).export(50)
+
+
+@pytest.mark.parametrize("copies", [1, 20])
+def test_no_exported_cell_gives_away_the_space_that_its_rows_span(copies):
+    rng = np.random.default_rng(0)
+    rows = np.vstack([rng.normal(size=(400, 20)), rng.normal(50, 1, (14, 20))])
+    model = clusterer_on(np.vstack([rng.permutation(rows) for _ in range(copies)]), half_life=None)
+    cells = state_of(model.export(10)).summary.in_use()
+    assert cells.weight.sum() == pytest.approx(414 * copies)
+    assert (np.linalg.matrix_rank(cells.scatter) == 20).all()
+
+
+def test_an_export_of_skewed_features_holds_no_value_of_a_row():
+    rows = np.random.default_rng(0).lognormal(5, 1, (2000, 2))
+    exported = clusterer_on(rows, half_life=None).export()
+    numbers = np.concatenate([np.ravel(value) for _, value in leaves(state_of(exported))])
+    assert exported.skewed == (0, 1) and not np.isin(rows, numbers).any()
+    assert_moments(exported, rows)
+
+
+def test_ids_last_over_rounds_of_merging():
+    rng, centres = np.random.default_rng(0), 15.0 * np.array([[0, 0], [0, 1], [1, 0], [1, 1], [2, 0], [2, 2]])
+    sites, merged, labels = [EvolvingGaussianClusterer() for _ in range(3)], None, []
+    for round in range(5):
+        for index, site in enumerate(sites):
+            seen = centres[index : index + 3 + (index == 2 and round >= 3)]
+            site.learn_many(rng.normal(rng.choice(seen, 600)))
+        first, *others = (sites[index].export() for index in rng.permutation(3))
+        merged = first.merge(*others, previous=merged)
+        labels.append(merged.predict_many(centres[:5]).tolist())
+    assert labels == labels[:1] * 5 and len(set(labels[0])) == 5
+    assert merged.predict_many(centres[5:])[0] not in labels[0] and merged.events[-1].kind == "birth"

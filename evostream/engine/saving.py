@@ -14,10 +14,9 @@ import numpy as np
 
 from evostream.core.categories import vocabulary_of
 from evostream.core.cells import Cells
-from evostream.core.metric import refit
 from evostream.engine import upkeep
 from evostream.engine.settings import DIAGONAL, FULL, SUBSPACE, Settings
-from evostream.engine.state import State, blank_state
+from evostream.engine.state import State, axes_of, blank_state
 from evostream.packing import assemble, leaf_fields, leaves, widened
 
 CORE = {
@@ -25,10 +24,10 @@ CORE = {
     "now": "clock.now",
     "epoch": "clock.epoch",
     "next_id": "next_id",
-    "settled_at": "record.settled_at",
+    "settled_at": "histograms.settled_at",
     "cell_weight": "summary.cells.weight",
     "cell_squares": "summary.cells.squares",
-    "cell_repeats": "summary.cells.repeats",
+    "cell_copies": "summary.cells.copies",
     "cell_arrival": "summary.cells.arrival",
     "cell_arrival_scatter": "summary.cells.arrival_scatter",
     "cell_mean": "summary.cells.mean",
@@ -38,6 +37,8 @@ CORE = {
     "cell_wide_mean": "summary.cells.wide_mean",
     "cell_wide_observed": "summary.cells.wide_observed",
     "cell_wide_scatter": "summary.cells.wide_scatter",
+    "cell_raw_mean": "summary.cells.raw_mean",
+    "cell_raw_scatter": "summary.cells.raw_scatter",
     "cell_counts": "summary.cells.counts",
     "cell_cluster": "summary.cells.cluster",
     "cluster_id": "tracks.id",
@@ -45,24 +46,26 @@ CORE = {
     "cluster_is_dormant": "tracks.is_dormant",
     "category_code": "vocabulary.code",
     "subspace_origin": "subspace.origin",
-    "subspace_sharpness": "subspace.sharpness",
+    "subspace_sharpness": "subspace.inverse_scale",
     "subspace_basis": "subspace.basis",
     "subspace_rest": "subspace.rest_variance",
-    "feature_step": "survey.step",
-    "feature_mode": "survey.mode",
-    "feature_lead": "survey.lead",
-    "feature_votes": "survey.votes",
-    "scores_settled": "record.settled",
-    "scores_recent": "record.recent",
+    "feature_step": "marginals.step",
+    "feature_low": "marginals.low",
+    "feature_high": "marginals.high",
+    "feature_count": "marginals.count",
+    "feature_sample": "marginals.sample",
+    "skew_origin": "skew.origin",
+    "skew_width": "skew.width",
+    "verdict_rows": "verdicts.rows",
+    "verdict_votes": "verdicts.votes",
+    "scores_settled": "histograms.settled",
+    "scores_recent": "histograms.recent",
 }
 # Files from before there were such things lack these.
-OPTIONAL = {
-    name
-    for name in CORE
-    if name.startswith(("cell_wide", "cell_counts", "cluster_is", "category", "subspace"))
-}
+_LATER = ("cell_wide", "cell_raw", "cell_counts", "cluster_is", "category", "subspace", "skew", "verdict")
+OPTIONAL = {name for name in CORE if name.startswith((*_LATER, "feature")) and name != "feature_step"}
 # Raise this when a cached field keeps its name and changes its meaning. Other changes alter the key anyway.
-CACHE_EDITION = 1
+CACHE_EDITION = 2
 # Each fit of the metric starts from the one before, and a stream has gone through many.
 METRIC_FITS = 3
 
@@ -105,36 +108,49 @@ def bare(core: Mapping[str, Any], settings: Settings) -> State:
     values, (c, rows, d), n_features = _by_path(core), core["cell_scatter"].shape, len(core["feature_step"])
     _require(c <= settings.max_cells and n_features <= settings.most_features(), "sizes")
     form = SUBSPACE if len(values.get("subspace.origin", ())) else DIAGONAL if rows < d else FULL
-    blank = widened(blank_state(settings, n_features, form, max(c, 1)), clusters=len(core["cluster_id"]))
+    lengths = axes_of(n_features, settings.n_columns, form, bool(np.any(core.get("skew_width", 0))))
+    lengths |= {"clusters": len(core["cluster_id"]), "verdicts": len(core.get("verdict_votes", ()))}
+    blank = widened(blank_state(settings, n_features, form, max(c, 1)), **lengths)
     if not c:
         values = {path: value for path, value in values.items() if not path.startswith("summary.")}
     state = assemble(State, dict(leaves(blank)) | values | {"summary.n_cells": c})
     if not state.tracks.size:
         return state
     now, cells = state.n_samples, state.summary.in_use()
-    state = state.replace(
-        survey=state.survey.spanning(cells), vocabulary=vocabulary_of(state.vocabulary.code, cells)
+    schedule = state.schedule.replace(passed_at=now).after_pass(
+        now, now / 2, False, 1.0, settings.merge_every
     )
-    schedule = state.schedule.replace(passed_at=now).after_pass(now, now / 2, False, settings.merge_every)
-    return state.replace(schedule=schedule, record=state.record.replace(due=now + 1))
+    return state.replace(schedule=schedule, vocabulary=vocabulary_of(state.vocabulary.code, cells))
 
 
-def rebuilt(core: Mapping[str, Any], settings: Settings) -> State:
-    """A state with the core's clusters as they are, and all else derived anew."""
-    state = bare(core, settings)
+def answering(state: State, settings: Settings) -> State:
+    """A `bare` state with its clusters as they are, and all else derived anew."""
     if not state.summary.n_cells or not state.tracks.size:
         return state
-    (state, cells), metric = upkeep.with_true_weights(state, 0.0), state.summary.metric
-    for _ in range(METRIC_FITS):
-        metric, scales = refit(cells, state.survey, state.n_samples, metric)
-    return upkeep.installed(state, upkeep.within_clusters(state, cells, metric, scales, settings), settings)
+    state, cells = upkeep.current_cells(state, 0.0)
+    return upkeep.installed(
+        state, upkeep.within_clusters(state, cells, fitted_afresh(state, cells), settings), settings
+    )
+
+
+def fitted_afresh(state: State, cells: Cells) -> upkeep.Fitted:
+    ready = upkeep.fitted(state, cells, upkeep.Coordinates.of(state))
+    for _ in range(METRIC_FITS - 1):
+        ready = upkeep.fitted(state, cells, ready.coordinates)
+    return ready
 
 
 def _by_path(core: Mapping[str, Any]) -> Values:
     """Also checks what no state may hold, whatever its shape."""
     for name, value in ((name, core[name]) for name in CORE if name in core):
-        is_sound = ~np.isnan(value) if name == "feature_step" else np.isfinite(value)
-        _require(bool(is_sound.all()), name)
+        if name in ("feature_sample", "verdict_rows"):
+            _require(not np.isinf(value).any(), name)
+        elif name in ("feature_step", "feature_low", "feature_high"):
+            _require(not np.isnan(value).any(), name)
+        else:
+            _require(bool(np.isfinite(value).all()), name)
+    count = core.get("feature_count", np.zeros(0))
+    _require(bool((count >= 0).all() and (count == np.floor(count)).all()), "feature_count")
     _require(
         bool((np.diff(core.get("cluster_is_dormant", np.zeros(0)).astype(int)) >= 0).all()),
         "order of clusters",

@@ -10,7 +10,7 @@ import numpy as np
 from evostream.cluster.density import FARTHEST
 from evostream.compiling import subroutine
 from evostream.core.cells import Cells
-from evostream.core.survey import PerFeature
+from evostream.core.marginals import PerFeature
 from evostream.gaussian.pooling import absorb, pool
 from evostream.packing import SCRATCH, Axes, Packed
 
@@ -23,65 +23,70 @@ SINGULAR_SHRINKAGE = 1e-3
 ScratchVector = Annotated[np.ndarray, Axes("features", scratch=True)]
 
 
-class Whole(Packed):
+class SingleGaussian(Packed):
     observed: PerFeature
     mean: PerFeature
     scatter: Annotated[np.ndarray, Axes("feature_rows", "features")]
 
     # For the sample at hand: the reciprocal deviations, zero for the features left out, the standardised
     # gap, and the Cholesky factor of the correlations.
-    sharpness: ScratchVector = SCRATCH
+    inverse_scale: ScratchVector = SCRATCH
     gap: ScratchVector = SCRATCH
     factor: Annotated[np.ndarray, Axes("feature_rows", "features", scratch=True)] = SCRATCH
     solved: ScratchVector = SCRATCH
 
     @classmethod
-    def of(cls, cells: Cells, n_features: int) -> Whole:
-        own = cells.in_features(n_features)
+    def of(cls, cells: Cells, n_features: int) -> SingleGaussian:
+        own = cells.in_user_units(n_features)
         observed, mean, scatter = pool(own.observed, own.mean, own.scatter, np.zeros(cells.size, np.int64), 1)
         return cls(observed=observed[0], mean=mean[0], scatter=scatter[0])
 
 
 @subroutine
 def add_to_moments(
-    observed: np.ndarray, mean: np.ndarray, scatter: np.ndarray, whole: Whole, x: np.ndarray, weight: float
+    observed: np.ndarray,
+    mean: np.ndarray,
+    scatter: np.ndarray,
+    single: SingleGaussian,
+    x: np.ndarray,
+    weight: float,
 ) -> None:
-    """Add a sample's features to some moments. `whole` lends its scratch."""
-    point, weights = whole.gap, whole.solved
+    """Add a sample's features to some moments. `single` lends its scratch."""
+    point, weights = single.gap, single.solved
     for j in range(len(x)):
         point[j], weights[j] = x[j], weight if x[j] == x[j] else 0.0
     absorb(observed, mean, scatter, weights, point)
 
 
 @subroutine
-def measure_whole(
-    whole: Whole, x: np.ndarray, is_correlated: bool, stand_in: np.ndarray, decay: float
+def measure_single(
+    single: SingleGaussian, x: np.ndarray, is_correlated: bool, stand_in: np.ndarray, decay: float
 ) -> tuple[float, float]:
     """The squared distance and log density under the maximum-likelihood Gaussian.
 
     A missing feature adds the 1 that is usual to the distance.
     `stand_in` is the reciprocal deviation for a feature that has been constant.
     """
-    d, gap, sharpness, observed = len(x), whole.gap, whole.sharpness, whole.observed
-    distance, log_peak, weight, is_full = 0.0, 0.0, math.inf, len(whole.scatter) == len(x)
+    d, gap, inverse_scale, observed = len(x), single.gap, single.inverse_scale, single.observed
+    distance, log_peak, weight, is_full = 0.0, 0.0, math.inf, len(single.scatter) == len(x)
     unseen = 0
     for j in range(d):
-        gap[j] = sharpness[j] = 0.0
+        gap[j] = inverse_scale[j] = 0.0
         if x[j] == x[j] and observed[j] > 0:
-            variance = whole.scatter[j if is_full else 0, j] / observed[j]
-            sharpness[j] = 1 / math.sqrt(variance) if variance > 0 else stand_in[j]
+            variance = single.scatter[j if is_full else 0, j] / observed[j]
+            inverse_scale[j] = 1 / math.sqrt(variance) if variance > 0 else stand_in[j]
         unseen += x[j] != x[j]
-        if sharpness[j] > 0:
-            gap[j] = (x[j] - whole.mean[j]) * sharpness[j]
+        if inverse_scale[j] > 0:
+            gap[j] = (x[j] - single.mean[j]) * inverse_scale[j]
             distance += gap[j] ** 2
-            log_peak += math.log(sharpness[j] / math.sqrt(2 * math.pi))
+            log_peak += math.log(inverse_scale[j] / math.sqrt(2 * math.pi))
             weight = min(weight, observed[j] * decay)
     if is_correlated and is_full:
         # With under two samples a feature, the smallest eigenvalues are far too small.
         shrinkage = d / (weight + d) if weight < 2 * d else 0.0
-        while not _factor_correlations(whole, shrinkage):
+        while not _factor_correlations(single, shrinkage):
             shrinkage = min(1.0, max(SINGULAR_SHRINKAGE, 10 * shrinkage))
-        distance, factor, solved = 0.0, whole.factor, whole.solved
+        distance, factor, solved = 0.0, single.factor, single.solved
         for row in range(d):
             total = gap[row]
             for j in range(row):
@@ -94,14 +99,19 @@ def measure_whole(
 
 
 @subroutine
-def _factor_correlations(whole: Whole, shrinkage: float) -> bool:
-    factor, sharpness, observed, scale = whole.factor, whole.sharpness, whole.observed, whole.solved
+def _factor_correlations(single: SingleGaussian, shrinkage: float) -> bool:
+    factor, inverse_scale, observed, scale = (
+        single.factor,
+        single.inverse_scale,
+        single.observed,
+        single.solved,
+    )
     for row in range(len(scale)):
-        scale[row] = sharpness[row] / math.sqrt(observed[row]) if sharpness[row] > 0 else 0.0
+        scale[row] = inverse_scale[row] / math.sqrt(observed[row]) if inverse_scale[row] > 0 else 0.0
         for column in range(row + 1):
             total = 1.0 if row == column else 0.0
             if row != column and scale[row] > 0 and scale[column] > 0 and shrinkage < 1:
-                total = whole.scatter[row, column] * scale[row] * scale[column] * (1 - shrinkage)
+                total = single.scatter[row, column] * scale[row] * scale[column] * (1 - shrinkage)
             for j in range(column):
                 total -= factor[row, j] * factor[column, j]
             if row == column and not total > SINGULAR_SHARE:
