@@ -9,10 +9,8 @@ from typing import Any, NamedTuple
 from evostream.models.monitor_answers import Band, Incident
 from evostream.report.batches import Table
 from evostream.report.times import TimeAxis
-from evostream.rounding import reason_text
+from evostream.rounding import main_reasons, reason_text
 
-# An alarm keeps this many reasons. One with a smaller share than that is left out, unless it is the first.
-MOST_REASONS, LEAST_SHARE = 3, 0.05
 # A detector's usual range is this many standard deviations to each side, which holds 95% of a Gaussian.
 DEVIATIONS = 2.0
 # For `RunLog.incidents`, a detector's alarms belong together until this many rows pass with none.
@@ -116,12 +114,11 @@ def usual_range(mean: float, deviation: float, is_skewed: bool) -> tuple[float, 
 def alarm_reasons(shares: Any, table: Table, row: int, skewed: Sequence[Hashable]) -> list[Reason]:
     """From what `explain_many` gives for a row."""
     reasons: list[Reason] = []
-    for feature, share in list(shares.items())[:MOST_REASONS]:
-        if share >= LEAST_SHARE or not reasons:
-            mean, deviation = shares.usual.get(feature, (math.nan, math.nan))
-            ends = usual_range(mean, deviation, feature in skewed)
-            value = table.value(row, feature, is_category=feature not in shares.usual)
-            reasons.append(Reason(feature, share, value, mean, *ends))
+    for feature in main_reasons(shares):
+        mean, deviation = shares.usual.get(feature, (math.nan, math.nan))
+        ends = usual_range(mean, deviation, feature in skewed)
+        value = table.value(row, feature, is_category=feature not in shares.usual)
+        reasons.append(Reason(feature, shares[feature], value, mean, *ends))
     return reasons
 
 

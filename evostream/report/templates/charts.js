@@ -14,6 +14,7 @@ let columns; // of the history
 const view = { range: null, key: 0, member: null, panels: [], onZoom: [] };
 
 const byId = (id) => document.getElementById(id);
+const byName = new Intl.Collator("en", { numeric: true }).compare;
 
 // Users' text enters the page only as text nodes, here, or through `literal`.
 function make(tag, attributes = {}, ...children) {
@@ -26,10 +27,12 @@ function make(tag, attributes = {}, ...children) {
 // Plotly reads tags and entities in its labels.
 const literal = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
+const formats = []; // by digits, as making one takes far longer than using it
+
 function number(value, digits = 6) {
   const size = Math.abs(value);
   if (size && (size < 1e-4 || size >= 1e15)) return Number(value.toPrecision(digits)).toExponential();
-  return value.toLocaleString("en-US", { maximumSignificantDigits: digits });
+  return (formats[digits] ??= new Intl.NumberFormat("en-US", { maximumSignificantDigits: digits })).format(value);
 }
 
 // Dates go to Plotly as text with no zone, or it would move them to the reader's own.
@@ -300,6 +303,6 @@ function setUpCharts() {
   const keys = byId("key");
   if (!keys) return;
   const options = data.keys.map((key, at) => new Option(key, at));
-  keys.append(...options.sort((a, b) => a.text.localeCompare(b.text, "en", { numeric: true })));
+  keys.append(...options.sort((a, b) => byName(a.text, b.text)));
   keys.onchange = () => showKey(Number(keys.value));
 }

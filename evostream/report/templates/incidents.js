@@ -132,8 +132,9 @@ function drawOverview() {
   const laneOf = (one) => (data.isFleet ? data.keys[one.key] : (one.reasons[0]?.feature ?? "all"));
   const marks = data.events.flatMap((event) => event.members.map((one) => ({ event, one, lane: laneOf(one) })));
   marks.forEach((one, at) => (one.at = at));
-  const names = [...new Set(marks.map((one) => one.lane))];
-  if (names.length > LANES) names.splice(LANES - 1, Infinity, `${names.length - LANES + 1} others`);
+  const lanes = [...new Set(marks.map((one) => one.lane))]; // the worst first
+  const names = lanes.slice(0, lanes.length > LANES ? LANES - 1 : LANES).sort(byName);
+  if (lanes.length > LANES) names.push(`${lanes.length - names.length} others`);
   const peaks = marks.map(({ one }) => one.peak);
   const [least, most] = [Math.min(...peaks), Math.max(...peaks)];
   const heightOf = (one) => 14 - (9 * (most - one.peak)) / (most - least || 1);
