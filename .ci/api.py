@@ -4,7 +4,6 @@ import inspect
 import re
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 
 import evostream
@@ -38,7 +37,7 @@ def public():
         "A monitor's answers": named("evostream.models.monitor_answers", MONITOR_ANSWERS),
         "Reports": named("evostream.report"),
         "Pictures": named("evostream.plot"),
-        "scikit-learn": named("evostream.sklearn") if find_spec("evostream.sklearn") else {},
+        "scikit-learn": named("evostream.sklearn"),
         "Dask": named("evostream.dask"),
         "Synthetic streams": named("evostream.generators", ["Blobs", "Servers", "Block"]),
     }

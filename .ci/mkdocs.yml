@@ -13,6 +13,7 @@ nav:
       - Watch a fleet: tutorial-fleet.md
       - Deploy, from Prometheus to the pager: deployment.md
       - Find topics in embeddings: tutorial-topics.md
+      - Use it with scikit-learn and BERTopic: scikit-learn.md
       - Run a stream from Python: run.md
       - Read a report, draw pictures: plots.md
       - Merge the models of several sites: sites.md
