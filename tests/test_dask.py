@@ -84,6 +84,19 @@ def test_what_the_model_knew_counts_once_and_names_the_columns():
     assert_same(model, before)
 
 
+@pytest.mark.parametrize("partitions", [1, 3, FAN_IN + 1])
+def test_a_table_that_is_learned_anew_keeps_the_previous_ids(partitions):
+    def in_order(X, sign):
+        return frame_of(X[np.argsort(sign * (X[:, 0] - X[:, 1]))], partitions)
+
+    first, again = learn(exact(), in_order(rows(900), 1)), in_order(rows(900, seed=1), -1)
+    ids, kept = first.predict_many(CENTRES).tolist(), learn(exact(), again, previous=first)
+    assert learn(exact(), again).predict_many(CENTRES).tolist() != ids
+    assert (kept.predict_many(CENTRES).tolist(), kept.n_samples) == (ids, 900)
+    merged = merge_tree([dask.delayed(learn(exact(), again))] * partitions, first)
+    assert merged.compute().predict_many(CENTRES).tolist() == ids
+
+
 def test_weights_are_not_features():
     X, w = rows(600), np.random.default_rng(1).uniform(0, 3, 600)
     by_frame = learn(exact(), frame_of(X, 2, count=w), w="count")

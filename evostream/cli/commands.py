@@ -315,6 +315,9 @@ def merge(
     output: Annotated[
         Path, Option("--output", "-o", metavar="FILE", help="Where to save the result. Required.")
     ],
+    previous: Annotated[
+        Path | None, Option(metavar="MODEL", help="The last round's result, whose cluster ids are kept.")
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print the summary as one JSON object.")] = False,
 ) -> None:
     """Merge saved models into one.
@@ -323,7 +326,7 @@ def merge(
     """
     from evostream.cli.saved import merge
 
-    merge(models, output, as_json)
+    merge(models, output, previous, as_json)
 
 
 @command

@@ -48,18 +48,24 @@ def feedback(flags: dict[str, Any]) -> None:
             warn(f"The command that is using {path} has not saved yet. The verdict waits for it to do so.")
 
 
-def merge(models: list[Path], output: Path, as_json: bool) -> None:
+def merge(models: list[Path], output: Path, previous: Path | None, as_json: bool) -> None:
     if len(models) < 2:
         raise UsageError("Name at least two models to merge.")
     if len({path.resolve() for path in models}) < len(models):
         raise UsageError("A model is named twice, which would count its samples twice. Name each once.")
     refuse_overwriting([output], models)
     require_writable(output, "--output")
-    with showing_messages(), watching_compiles(tell):
-        sites = [open_model(path) for path in models]
-        merged = _merged(models, sites)
-        with locked(output):
-            save_model(merged, output)
+    if previous is not None and previous.resolve() == output.resolve() and not output.exists():
+        previous = None  # so that the first round can have the same command as the others
+    with showing_messages(), watching_compiles(tell), locked(output):
+        opened = {path: open_model(path) for path in [*models, *filter(None, [previous])]}
+        _require_one_kind(opened)
+        sites = [opened[path] for path in models]
+        try:
+            merged = sites[0].merge(*sites[1:], previous=previous and opened[previous])
+        except (TypeError, ValueError) as error:
+            raise InputError(f"These models cannot be merged: {error}") from None
+        save_model(merged, output)
         summary, matches = {"model": str(output), "samples": merged.n_samples}, {}
         if key_columns(merged):
             summary["keys"] = len(merged)
@@ -76,19 +82,16 @@ def merge(models: list[Path], output: Path, as_json: bool) -> None:
         print_table(("model", "its cluster", "became"), rows)
 
 
-def _merged(paths: list[Path], sites: list[Any]) -> Any:
-    for path, site in zip(paths, sites, strict=True):
-        if kind_of(site) == "monitor":
+def _require_one_kind(models: dict[Path, Any]) -> None:
+    first_path, first = next(iter(models.items()))
+    for path, model in models.items():
+        if kind_of(model) == "monitor":
             raise InputError(f"{path} holds a monitor. Only clusterers and detectors can be merged.")
-        if type(site) is not type(sites[0]):
+        if type(model) is not type(first):
             raise InputError(
-                f"{paths[0]} and {path} are a {type(sites[0]).__name__} and a {type(site).__name__}. "
+                f"{first_path} and {path} are a {type(first).__name__} and a {type(model).__name__}. "
                 "Merge models of one kind."
             )
-    try:
-        return sites[0].merge(*sites[1:])
-    except (TypeError, ValueError) as error:
-        raise InputError(f"These models cannot be merged: {error}") from None
 
 
 def report(path: Path, output: Path, title: str | None, key: str | None) -> None:

@@ -27,7 +27,9 @@ Model = TypeVar("Model", EvolvingGaussianClusterer, MultivariateGaussianAnomaly)
 FAN_IN = 8
 
 
-def learn(model: Model, collection: Any, w: Any = None, t: Any = None) -> Model:
+def learn(
+    model: Model, collection: Any, *, w: Any = None, t: Any = None, previous: Model | None = None
+) -> Model:
     """A new model that knows what `model` does, and every row of the collection.
 
     Each partition is learned in order by a model of its own, and these are merged. The result depends on
@@ -41,6 +43,8 @@ def learn(model: Model, collection: Any, w: Any = None, t: Any = None) -> Model:
         A Dask data frame whose other columns are all features, or a 2-D Dask array.
     w, t
         Weights and time stamps: a column's name for a data frame, and a 1-D array for an array.
+    previous
+        An earlier result, whose cluster ids the new model keeps. What it had learned is not added.
 
     Examples
     --------
@@ -52,6 +56,8 @@ def learn(model: Model, collection: Any, w: Any = None, t: Any = None) -> Model:
     clusterer = clusterer_of(model)
     if not getattr(model, "learn", True):
         raise ValueError("A detector with learn=False trains nothing. Give its clusterer, or set learn=True.")
+    if previous is not None and type(previous) is not type(model):
+        raise TypeError(f"previous must be a {type(model).__name__} too, not {type(previous).__name__}.")
     # Partitions start empty, or what the model already knows would count once for each of them.
     blank = _shipped(model.clone())
     if isinstance(collection, dd.DataFrame):
@@ -64,19 +70,18 @@ def learn(model: Model, collection: Any, w: Any = None, t: Any = None) -> Model:
         blocks = array.to_delayed().ravel(), _beside(array, "w", w), _beside(array, "t", t)
         parts = [delayed(_learn_block)(blank, names, *block) for block in zip(*blocks, strict=True)]
     warn_if_no_workers()
-    learned = merge_tree(parts).compute()
-    if not clusterer.n_samples:
-        return learned
-    return model.merge(learned) if learned.n_samples else copy.deepcopy(model)
+    return _merge(copy.deepcopy(model), merge_tree(parts).compute(), previous=previous)
 
 
-def merge_tree(models: Sequence[Any]) -> Delayed:
+def merge_tree(models: Sequence[Any], previous: Any = None) -> Delayed:
     """The lazy merge of delayed models or futures, in a tree that depends only on their order.
 
     Parameters
     ----------
     models
         Clusterers or detectors, each delayed or a future.
+    previous
+        The last round's merged model, whose cluster ids the result keeps.
 
     Examples
     --------
@@ -91,10 +96,9 @@ def merge_tree(models: Sequence[Any]) -> Delayed:
     if not len(models):
         raise ValueError("There are no models to merge. Give at least one.")
     level = list(models)
-    while True:
+    while len(level) > FAN_IN:
         level = [delayed(_merge)(*level[start : start + FAN_IN]) for start in range(0, len(level), FAN_IN)]
-        if len(level) == 1:
-            return level[0]
+    return delayed(_merge)(*level, previous=previous)
 
 
 def apply(model: EvolvingGaussianClusterer | MultivariateGaussianAnomaly, collection: Any) -> Any:
@@ -212,9 +216,9 @@ def _learn_block(blank: bytes, names: tuple[Hashable, ...], block: np.ndarray, w
     return model
 
 
-def _merge(*models: Any) -> Any:
+def _merge(*models: Any, previous: Any = None) -> Any:
     first, *others = [model for model in models if model.n_samples] or models[:1]
-    return first.merge(*others) if others else first
+    return first.merge(*others, previous=previous) if others or previous is not None else first
 
 
 def _dtype_of(model: Any) -> np.dtype:

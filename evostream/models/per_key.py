@@ -24,6 +24,7 @@ from evostream.models.keyed_rows import key_names, plain_key, split_sample
 from evostream.models.monitor import Monitor
 from evostream.models.monitor_answers import Incident, Verdict, Verdicts
 from evostream.models.protocol import Batch, KeyedChange, Result
+from evostream.models.sharing import NothingToExportError
 from evostream.models.tables import like, with_typed_categories
 
 # Enough for a large fleet, yet a column of unique ids cannot use up all memory.
@@ -262,48 +263,58 @@ class _PerKeyLearner(PerKey):
         arguments.whole_number("min_count", min_count, 1)
         exports = {}
         for key, model in self._members():
-            with suppress(ValueError):
+            with suppress(NothingToExportError):
                 exports[key] = model.export(min_count)
         if not exports:
-            raise ValueError(f"No key has enough samples for min_count={min_count}. Learn more, or lower it.")
+            raise NothingToExportError(
+                f"No key has enough samples for min_count={min_count}. Learn more, or lower it."
+            )
         fleet = self.clone()
         fleet._fleet.absorb(self._fleet, lambda key, _: exports[key], exports.keys())
         return fleet
 
-    def merge(self, *others: PerKey) -> Self:
+    def merge(self, *others: PerKey, previous: PerKey | None = None) -> Self:
         """A new fleet with the keys of all. Where several have a key, their models are merged.
 
-        It keeps this one's settings. The last fleet's keys count as the most recently seen.
+        It keeps this one's settings. The last fleet's keys count as the most recently seen. Given the
+        `previous` round's merged fleet, each key keeps the cluster ids that it had there.
         """
-        for other in others:
+        for other in others if previous is None else (*others, previous):
             if type(other) is not type(self) or other._fleet.by != self._fleet.by:
                 raise TypeError(
                     f"merge takes fleets of {type(self.model).__name__} by {self.by!r}, not {other!s:.80}. "
                     "Give every site the same model and `by`, and for a list give *fleets."
                 )
         self.model.merge(*(other.model for other in others))  # refuses settings that differ
-        merged = copy.deepcopy(self)
-
-        def joined(key: Hashable, model: Any) -> Any:
-            return merged._fleet.models.get(key).merge(model) if key in merged else copy.deepcopy(model)
-
-        for other in others:
-            merged._fleet.absorb(other._fleet, joined)
+        fleets: list[PerKey] = [self, *others]
+        sites: dict[Hashable, list[Any]] = {}
+        for key, model in (member for fleet in fleets for member in fleet._members()):
+            sites.setdefault(key, []).append(model)
+        earlier = {} if previous is None else dict(previous._members())
+        models = {
+            key: first.merge(*rest, previous=earlier.get(key))
+            if rest or key in earlier
+            else copy.deepcopy(first)
+            for key, (first, *rest) in sites.items()
+        }
+        merged = self.clone()
+        for fleet in fleets:
+            merged._fleet.absorb(fleet._fleet, lambda key, _: models[key])
         return merged
 
 
-class PerKeyClusterer(_PerKeyLearner, base.Clusterer):
+class PerKeyClusterer(_PerKeyLearner, base.Clusterer, base.Transformer):
     """`PerKey` around a clusterer. Cluster ids count within each key."""
 
-    def predict_one(self, x: Sample, t: Any = None, **options: Any) -> int:
-        """The sample's cluster within its key, or -1 for an unknown key."""
-        return self._fleet.ask("predict_one", x, **options)
+    def predict_one(self, x: Sample, t: Any = None, abstain: bool = False) -> int:
+        """The sample's cluster within its key, or -1 for an unknown key, or with `abstain` if none fits."""
+        return self._fleet.ask("predict_one", x, abstain=abstain)
 
     def predict_proba_one(self, x: Sample, t: Any = None) -> dict[int, float]:
         """The probability of each of its key's clusters."""
         return self._fleet.ask("predict_proba_one", x)
 
-    def transform_one(self, x: Sample, t: Any = None) -> dict[int, float]:
+    def transform_one(self, x: Sample, t: Any = None) -> dict[int, float]:  # type: ignore[override]
         """The sample's distance to each of its key's clusters."""
         return self._fleet.ask("transform_one", x)
 
@@ -361,12 +372,7 @@ class PerKeyDetector(_PerKeyLearner, base.AnomalyDetector):
         """`feedback_one` for each row. If any row is refused, no key gets a verdict."""
         with self._fleet.lock:
             rows = self._fleet.read(Batch(X, keys=keys))
-            verdicts = np.asarray(anomaly)
-            if verdicts.shape not in ((), rows.codes.shape) or not np.isin(verdicts, (0, 1)).all():
-                raise ValueError(
-                    f"anomaly must be True or False, for all {len(rows.codes)} rows or for each."
-                )
-            verdicts = np.broadcast_to(verdicts.astype(bool), len(rows.codes))
+            verdicts = arguments.verdicts(anomaly, len(rows.codes))
             self._fleet.require_keys(rows.keys)
             self._fleet.require_known(rows)
             groups = rows.groups(np.arange(len(verdicts))).items()

@@ -58,9 +58,6 @@ class Table(NamedTuple):
         return Columns(self.names, values)
 
 
-Batch = Table
-
-
 def frame_of(X: Any) -> Any:
     """The narwhals frame around a pandas, Polars or Arrow table, and None for anything else."""
     if isinstance(X, np.ndarray | list | tuple):

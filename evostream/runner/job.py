@@ -48,6 +48,8 @@ class Job:
             config = config.with_flags({"by": models.key_columns(given) or None})
         if has_learned or getattr(given, "categorical", None) or getattr(given, "time_key", None):
             config = models.with_columns_of(start, config, name)
+        if not has_learned:
+            config = models.with_typed_columns(source, config)
         self._config = config
 
         self._source = wiring.make_source(source, options, config, kind)

@@ -54,16 +54,16 @@ def settings_of(model: Any) -> dict[str, Any]:
     own, kind = template(model), kind_of(model)
     if kind == "monitor":
         return {name: getattr(own, name) for name in MonitorSection.model_fields}
-    settings = {name: getattr(own.clusterer, name, None) for name in ClustererSection.model_fields}
+    settings = {name: getattr(own.clusterer, name) for name in ClustererSection.model_fields}
     return settings | {
         name: getattr(own, name) for name in DetectorSection.model_fields if kind == "detector"
     }
 
 
 def with_columns_of(model: Any, config: Config, name: object) -> Config:
-    """A model names its own categorical columns, which the options may repeat but not change."""
+    """A model names its own categorical columns, which the options may repeat but not add to."""
     own, given = list(map(str, model.categorical or ())), config.data.categorical
-    if given and set(map(str.casefold, given)) != set(map(str.casefold, own)):
+    if given and not set(map(str.casefold, given)) <= set(map(str.casefold, own)):
         made_with = f"--categorical {as_option(own)}" if own else "no --categorical"
         raise UsageError(
             f"{name} was made with {made_with}. Leave the option out, or start a new model file."
@@ -72,15 +72,29 @@ def with_columns_of(model: Any, config: Config, name: object) -> Config:
     return config.with_flags({"categorical": own or None, "time": time})
 
 
+def with_typed_columns(source: Any, config: Config) -> Config:
+    """A data frame's columns of a categorical type are categories, unless an option says otherwise."""
+    from evostream.models.tables import with_typed_categories
+
+    data = config.data
+    roles = {name.casefold(): option for option, name in data.named_columns}
+    typed = [
+        name
+        for name in with_typed_categories(source, None, ()) or ()
+        if roles.get(str(name).casefold()) == (None if data.features is None else "features")
+    ]
+    return config.with_flags({"categorical": [*(data.categorical or ()), *typed] or None})
+
+
 def new_model(given: Any, config: Config, by: list[str]) -> Any:
     """A blank model with the settings of the config, and where that has none, those of the given one."""
     kind = kind_of(given)
     if isinstance(config.clusterer.half_life, timedelta) and kind != "monitor" and not config.has_stamps:
         raise UsageError("A half-life with a unit needs a time column. Name one with --time.")
     own = _blank(kind) if isinstance(given, str) else template(given)
-    categorical = (
-        {} if own.categorical or not config.data.categorical else {"categorical": config.data.categorical}
-    )
+    known = {str(name): name for name in own.categorical or ()}
+    names = [known.get(name, name) for name in config.data.categorical or ()]
+    categorical = {"categorical": names} if names else {}
     with _blaming(config):
         if kind == "detector":
             clusterer = own.clusterer.clone(config.clusterer.given | categorical)

@@ -77,6 +77,19 @@ def test_merge_saves_what_the_library_gives(evostream, kind):
     assert facts(evostream("merge", "a.evo", "b.evo", "-o", "all.evo").out)["samples"] == "300"
 
 
+def test_one_command_keeps_the_ids_from_round_to_round(evostream):
+    def ids_after(first, second, *flags):
+        save("a.evo", points(200, centres=first))
+        save("b.evo", points(200, seed=1, centres=second))
+        evostream("merge", "a.evo", "b.evo", "-o", "all.evo", *flags)
+        return load("all.evo").predict_many(points(30, centres=(0, 50, 100))).tolist()
+
+    ids = ids_after((0, 50), (100,), "--previous", "all.evo")
+    assert ids_after((100,), (50, 0), "--previous", "all.evo") == ids
+    assert load("all.evo").n_samples == 400
+    assert ids_after((100,), (50, 0)) != ids
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
@@ -84,6 +97,8 @@ def test_merge_saves_what_the_library_gives(evostream, kind):
         ("a.evo ./a.evo -o o.evo", 2, "named twice"),
         ("a.evo b.evo -o a.evo", 2, "would be overwritten"),
         ("a.evo detector.evo -o o.evo", 1, "of one kind"),
+        ("a.evo b.evo -o o.evo --previous detector.evo", 1, "of one kind"),
+        ("a.evo b.evo -o o.evo --previous gone.evo", 1, "Cannot read gone.evo"),
         ("a.evo forgets.evo -o o.evo", 1, "different half_life"),
         ("a.evo b.evo -o notes", 1, "was not overwritten"),
     ],

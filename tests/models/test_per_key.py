@@ -23,6 +23,7 @@ from evostream import (
     load,
 )
 from evostream.models import memory
+from evostream.models.sharing import NothingToExportError
 from tests.models.support import NAMES, blobs, dicts, knowledge
 
 
@@ -437,6 +438,58 @@ def test_fleets_are_merged_and_exported_key_by_key():
     assert here.clone({"max_keys": 2}, include_attributes=True).merge(there).keys() == there.keys()
     with pytest.raises(TypeError, match="same model"):
         here.merge(PerKey(clusterer(), "host"))
+
+
+def test_an_export_leaves_out_small_keys_but_hides_no_mistake():
+    fleet = fleet_on(*stream(60, "xy"))
+    fleet.learn_one({"host": "new", "a": 1.0})
+    assert sorted(fleet.export(3)) == ["x", "y"]
+    with pytest.raises(NothingToExportError, match="lower it"):
+        fleet.export(100)
+    with pytest.raises(ValueError, match="whole number"):
+        fleet.export(0)
+
+
+def test_each_key_keeps_its_ids_from_round_to_round():
+    def site(centres, hosts):
+        fleet = PerKey(EvolvingGaussianClusterer(), "host")
+        fleet.learn_many([{"host": host, "a": at} for host in hosts for at in centres] * 40)
+        return fleet
+
+    asked = [{"host": host, "a": at} for host in "xy" for at in (0.0, 50.0, 100.0)]
+    first = site([0.0, 50.0], "xy").merge(site([100.0], "xy"))
+    sites = site([100.0], "x"), site([50.0, 0.0], "x"), site([100.0, 50.0, 0.0], "y")
+    ids = first.predict_many(asked).tolist()
+    assert sites[0].merge(*sites[1:]).predict_many(asked).tolist() != ids
+    assert sites[0].merge(*sites[1:], previous=first).predict_many(asked).tolist() == ids
+    with pytest.raises(TypeError, match="same model"):
+        first.merge(previous=first["x"])
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, pl.DataFrame, list])
+def test_a_verdict_goes_to_its_own_key_and_is_saved(form, tmp_path):
+    fleet, X = PerKey(MultivariateGaussianAnomaly(), "host"), np.random.default_rng(0).normal(size=(3000, 2))
+    fleet.learn_many(Columns(["a", "b"], X), keys=["x", "y", "z"] * 1000)
+    fleet.save(tmp_path / "m.evo")
+    odd = [{"host": host, "a": 9.0, "b": 0.0} for host in "xyz"]
+    for rows, verdicts in ([*odd, odd[0] | {"host": "other"}], False), (odd, [0, 1]), (odd, [0, 1, None]):
+        with pytest.raises(ValueError, match=r"no key|verdict"):
+            fleet.feedback_many(form(rows), verdicts)
+    assert list(map(fleet.is_anomaly, odd)) == [True, True, True]
+    fleet.feedback_many(form(odd[:2]), [False, True])
+    fleet.feedback_one(odd[2], False)
+    fleet.save(tmp_path / "m.evo")
+    assert list(map(load(tmp_path / "m.evo").is_anomaly, odd)) == [False, True, False]
+    assert (fleet.n_rows, fleet.n_samples) == (3000, 3000)
+
+
+def test_a_fleet_of_clusterers_abstains_and_gives_distances():
+    fleet = PerKey(EvolvingGaussianClusterer(), "host")
+    fleet.learn_many(np.random.default_rng(0).normal(size=(300, 1)), keys=["x"] * 300)
+    far = {"host": "x", 0: 99.0}
+    assert (fleet.predict_one(far), fleet.predict_one(far, abstain=True)) == (*fleet["x"].clusters, -1)
+    assert fleet.transform_one(far) == fleet["x"].transform_one({0: 99.0})
+    assert fleet.transform_one(far | {"host": "other"}) == {}
 
 
 @pytest.mark.parametrize("model", [clusterer, detector, Monitor])

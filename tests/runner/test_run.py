@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 
@@ -59,6 +60,26 @@ def test_the_output_is_the_shells(evostream):
     evostream("run", "in.csv", "--time", "at", "--explain", "--max-cells", 32, "-o", "shell.csv")
     run(MultivariateGaussianAnomaly(), "in.csv", "python.csv", time="at", explain=True, max_cells=32)
     assert Path("python.csv").read_bytes() == Path("shell.csv").read_bytes()
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, pl.from_pandas, pa.Table.from_pandas])
+@pytest.mark.parametrize(
+    ("options", "categorical"),
+    [
+        ({}, ["host", "plan"]),
+        ({"by": "host"}, ["plan"]),
+        ({"ignore": ["HOST"], "categorical": ["zone"]}, ["zone", "plan"]),
+        ({"features": ["cpu", "plan"]}, ["plan"]),
+    ],
+)
+def test_columns_of_a_categorical_type_need_no_naming(form, options, categorical):
+    table = TABLE[:90].assign(
+        host=pd.Categorical(["a", "b"] * 45), plan=pd.Categorical(["x"] * 90), zone="eu"
+    )
+    for rows in 60, 90:
+        summary = run("detector", form(table[:rows]), checkpoint="m.evo", time="at", **options)
+        assert list(summary.model.categorical) == categorical
+    assert (summary.rows, summary.model.n_samples) == (30, 90)
 
 
 def test_a_clusterer_gives_only_clusters():
