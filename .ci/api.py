@@ -34,6 +34,7 @@ def public():
         "What a `PerKey` of each kind of model can do": named("evostream.models.per_key", FLEETS),
         "Functions": {name: thing for name, thing in rest.items() if not inspect.isclass(thing)},
         "Tables, answers and errors": {name: thing for name, thing in rest.items() if inspect.isclass(thing)},
+        "A detector's reasons": named("evostream.models.learner", ["Reasons"]),
         "A monitor's answers": named("evostream.models.monitor_answers", MONITOR_ANSWERS),
         "Reports": named("evostream.report"),
         "Pictures": named("evostream.plot"),
@@ -75,7 +76,8 @@ def members(cls):
         for name, member in vars(base).items():
             if not name.startswith("_") and (inspect.isfunction(member) or isinstance(member, property)):
                 found.setdefault(name, member)
-    hidden = {*vars(Sink), "listed", "span", "packed"} if issubclass(cls, Sink) else {"process", "answers"}
+    hidden = {"process", "answers", "working_clusters"}
+    hidden |= {*vars(Sink), "listed", "span", "packed"} if issubclass(cls, Sink) else set()
     return {name: member for name, member in found.items() if member.__doc__ and name not in hidden}
 
 

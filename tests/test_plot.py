@@ -14,6 +14,7 @@ from evostream import (
     MultivariateGaussianAnomaly,
     PerKey,
 )
+from evostream.core.skew import Skew
 from evostream.models.clusters import Hierarchy
 
 matplotlib = pytest.importorskip("matplotlib")
@@ -32,7 +33,6 @@ class Given(EvolvingGaussianClusterer):
     """A model that says what a test tells it to."""
 
     clusters = dormant = features = events = n_samples = hierarchy = None
-    skewed = ()
 
     def __init__(self, clusters=(), events=(), n_samples=0):
         clusters = clusters if isinstance(clusters, dict) else dict(enumerate(clusters))
@@ -41,6 +41,9 @@ class Given(EvolvingGaussianClusterer):
         }
         self.features = tuple(f"f{i}" for c in [*self.clusters.values()][:1] for i in range(len(c.mean)))
         self.events, self.n_samples, self.dormant = list(events), n_samples, {}
+
+    def working_clusters(self):
+        return Skew.linear(len(self.features)), self.clusters
 
 
 def drawn(function, *arguments, **keywords):
@@ -257,10 +260,10 @@ def test_history_follows_the_events():
 
 
 def test_history_shows_a_cluster_that_stops_and_returns():
-    events = [Event("birth", 1, (), (0,)), Event("removal", 300, (0,), ()), Event("return", 700, (), (0,))]
+    events = [Event("birth", 1, (), (0,)), Event("dormancy", 300, (0,), ()), Event("return", 700, (), (0,))]
     ax = drawn(plot.history, Given([(9, [0.0], [1.0])], events, 1000))
     assert [segment[:, 0].tolist() for segment in ax.collections[0].get_segments()] == [[1, 300], [700, 1000]]
-    assert [text.get_text() for text in ax.get_legend().texts] == ["birth", "removal", "return"]
+    assert [text.get_text() for text in ax.get_legend().texts] == ["birth", "dormancy", "return"]
 
 
 def test_history_starts_where_the_events_are_cut_off():
@@ -280,18 +283,29 @@ def test_a_real_model_shows_every_living_cluster():
     assert {id for id, (_, end) in lives.items() if end == 500} >= set(model.clusters) != set()
 
 
-def test_a_skewed_cluster_is_an_ellipse_of_its_logarithms_in_the_users_units():
-    logarithms = np.random.default_rng(0).multivariate_normal([3, 0], [[0.25, 0.1], [0.1, 0.16]], 200_000)
-    X = np.exp(logarithms)
-    model = Given([(len(X), X.mean(axis=0), np.cov(X.T))])
-    model.skewed = model.features
-    ax = drawn(plot.clusters, model)
-    gaps = np.log(ax.patches[0].get_xy()) - logarithms.mean(axis=0)
-    assert np.einsum("ij,jk,ik->i", gaps, np.linalg.inv(np.cov(logarithms.T)), gaps) == pytest.approx(
-        4, rel=0.05
-    )
-    places = ax.transData.transform([(x, 1) for x in (10, 20, 40)])[:, 0]
-    assert places[2] - places[1] == pytest.approx(places[1] - places[0])
+@pytest.mark.parametrize(("sign", "offset"), [(1, 0), (-1, 0), (1, -500), (1, 1e6)])
+def test_a_skewed_clusters_outline_holds_its_share_of_the_samples_in_the_users_units(sign, offset):
+    logarithms = np.random.default_rng(0).multivariate_normal([3, 0], [[1, 0.5], [0.5, 0.8]], 3000)
+    X = offset + sign * np.exp(logarithms)
+    model = trained(X)
+    assert model.skewed == model.features
+    ax = drawn(plot.clusters, model, X)
+    (outline,) = ax.patches
+    assert outline.get_path().contains_points(X).mean() == pytest.approx(0.865, abs=0.03)
+    assert (sign * (outline.get_xy() - offset) > 0).all()
+    places = ax.transLimits.transform(ax.transScale.transform([(x, offset) for x in ax.get_xticks()]))[:, 0]
+    assert len(places) >= 5 and 0 < places[0] < places[-1] < 1 and np.diff(places).min() > 0.05
+
+
+def test_a_table_sorted_by_class_shows_its_dormant_cluster():
+    model = EvolvingGaussianClusterer(max_cells=32)
+    model.learn_many(np.random.default_rng(0).normal(np.repeat([0, 30], [500, 5000])[:, None], 1, (5500, 2)))
+    assert len(model.dormant) == 1
+    assert sorted(patch.get_linestyle() for patch in drawn(plot.clusters, model).patches) == [
+        "dashed",
+        "solid",
+    ]
+    assert "dormancy" in [text.get_text() for text in drawn(plot.history, model).get_legend().texts]
 
 
 def line_in(ax):

@@ -9,8 +9,12 @@ import numpy as np
 from evostream.anomaly import reasons
 from evostream.anomaly.histograms import MIXTURE, SINGLE, STRICT
 from evostream.core.categories import sketch_width
+from evostream.core.cells import Cells
 from evostream.engine.state import State
 from evostream.gaussian import matrices
+
+# About 95% of a Gaussian lies within this many deviations.
+RANGE_DEVIATIONS = 2.0
 
 
 class Explanation(NamedTuple):
@@ -19,14 +23,27 @@ class Explanation(NamedTuple):
     share: np.ndarray  # of the squared distances that make the score
     usual: np.ndarray  # the mean of what the sample was held against
     deviation: np.ndarray
+    ranges: np.ndarray  # (3, entries): its low, usual and high values, which skew makes lopsided
     verdict_factor: float = 1.0  # by which verdicts have raised or lowered the remoteness
+
+
+def usual_ranges(state: State, groups: Cells, deviations: float) -> np.ndarray:
+    """(groups, 3, features): the low, usual and high values, worked out on the working scales."""
+    own = groups.in_features(state.n_features)
+    deviation = np.sqrt(
+        np.abs(matrices.diagonal(own.scatter)) / np.where(own.observed > 0, own.observed, np.nan)
+    )
+    values = own.mean[:, None] + deviations * np.array([[-1], [0], [1]]) * deviation[:, None]
+    return state.skew.to_user(values).clip(state.marginals.low, state.marginals.high)
 
 
 def explained(state: State, row: np.ndarray, density: int) -> Explanation:
     n_columns, is_seen = state.length("columns"), ~np.isnan(row)
     parts, (usual, deviation) = np.zeros(len(row)), np.full((2, len(row)), np.nan)
+    ranges = np.full((3, len(row)), np.nan)
     if not len(state.density.fits) or not is_seen.any():
-        return Explanation(np.where(is_seen, reasons.as_shares(parts, is_seen), np.nan), usual, deviation)
+        shares = reasons.as_shares(parts, is_seen)
+        return Explanation(np.where(is_seen, shares, np.nan), usual, deviation, ranges)
     if density in (MIXTURE, STRICT):
         references = reasons.references(
             state.density.distances, state.trust, state.length("d"), density == STRICT
@@ -46,6 +63,7 @@ def explained(state: State, row: np.ndarray, density: int) -> Explanation:
             if peers.is_wide
             else own[sketched:]
         )
+        ranges[:, n_columns:] = usual_ranges(state, peers, RANGE_DEVIATIONS)[0]
         peers = peers.in_user_units(state.n_features)
         observed, mean, scatter = peers.observed[0], peers.mean[0], peers.scatter[0]
     else:
@@ -55,6 +73,8 @@ def explained(state: State, row: np.ndarray, density: int) -> Explanation:
     deviation[n_columns:] = np.sqrt(
         np.abs(matrices.diagonal(scatter)) / np.where(observed > 0, observed, np.nan)
     )
+    if density not in (MIXTURE, STRICT):
+        ranges = usual + RANGE_DEVIATIONS * np.array([[-1], [0], [1]]) * deviation
     shares = reasons.with_rarities(reasons.as_shares(parts, is_seen), state.rarities)
     factor = state.rank_factor if density in (MIXTURE, STRICT) else 1.0
-    return Explanation(np.where(is_seen, shares, np.nan), usual, deviation, factor)
+    return Explanation(np.where(is_seen, shares, np.nan), usual, deviation, ranges, factor)

@@ -13,12 +13,13 @@ from river import base
 
 from evostream import store
 from evostream.cluster.identity import Event
+from evostream.core.skew import Skew
 from evostream.engine.engine import Judge
 from evostream.engine.step import ABSTAIN, LEARN, PREDICT
 from evostream.gaussian.device import missing_for_gpu
 from evostream.models import arguments, learner_file, sharing
 from evostream.models.categories import column_names
-from evostream.models.clusters import Cluster, Hierarchy, hierarchy_of, summarise
+from evostream.models.clusters import Cluster, Hierarchy, hierarchy_of, summarise, working_clusters
 from evostream.models.description import described
 from evostream.models.features import Coder, Sample
 from evostream.models.learner import Learner
@@ -284,6 +285,10 @@ class EvolvingGaussianClusterer(base.Clusterer, base.Transformer):
     def clusters(self) -> dict[int, Cluster]:
         """Each cluster's weight, mean and covariance, by id: all that a label can name."""
         return summarise(self._learner).clusters
+
+    def working_clusters(self) -> tuple[Skew, dict[int, Cluster]]:
+        """For the package's own pictures: the features' scales, and `clusters` on those scales."""
+        return working_clusters(self._learner)
 
     @property
     def dormant(self) -> dict[int, Cluster]:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
 
 from evostream.core.cells import Cells
+from evostream.core.skew import Skew
+from evostream.engine.explaining import usual_ranges
 from evostream.engine.settings import FULL
-from evostream.engine.state import State
 from evostream.gaussian import matrices
 from evostream.models.categories import Category
 from evostream.models.learner import Learner
@@ -68,21 +69,28 @@ class Clusters(NamedTuple):
     noise: Cluster | None
 
 
-def summarise(learner: Learner) -> Clusters:
+def working_clusters(learner: Learner) -> tuple[Skew, dict[int, Cluster]]:
+    """The features' scales, and the clusters with their means and covariances on those."""
+    with learner.lock:
+        skew = Skew(*(values[learner.features.order] for values in learner.engine.state.skew))
+        return skew, summarise(learner, Cells.in_features).clusters
+
+
+def summarise(learner: Learner, view: Callable[[Cells, int], Cells] = Cells.in_user_units) -> Clusters:
     with learner.lock:
         state, order = learner.engine.state, learner.features.order
         if not state.summary.n_cells:
             return Clusters({}, {}, None)
         cells, tracks = learner.engine.cells(), state.tracks
         pooled = cells.pooled(np.where(cells.cluster == NONE, tracks.size, cells.cluster), tracks.size + 1)
-        groups, ranges = pooled.in_user_units(len(order)), _ranges(state, pooled)[:, :, order]
+        groups, ranges = view(pooled, len(order)), usual_ranges(state, pooled, USUAL_DEVIATIONS)[:, :, order]
         shares = [_shares(learner, counts) for counts in groups.counts]
     observed = np.where(groups.observed > 0, groups.observed, np.nan)[:, order]
     means = np.where(groups.observed > 0, groups.mean, np.nan)[:, order]
     # After a long gap in time a cluster's weight can be exactly 0 before a pass removes it. It stays
     # where it was last seen.
     for faded in np.flatnonzero(groups.weight[:-1] == 0):
-        stored = state.summary.in_use().in_user_units(len(order))
+        stored = view(state.summary.in_use(), len(order))
         if (stored.cluster == faded).any():
             means[faded], observed[faded] = stored.mean[stored.cluster == faded].mean(axis=0)[order], 1.0
     # Weights that come to one sample or less leave no degree of freedom, so they divide as they are.
@@ -98,16 +106,6 @@ def summarise(learner: Learner) -> Clusters:
     dormant = {id: cluster for id, is_dormant, cluster in by_id if is_dormant}
     clusters = {id: cluster for id, _, cluster in by_id}
     return Clusters(clusters, dormant, found[-1] if found[-1].weight > 0 else None)
-
-
-def _ranges(state: State, groups: Cells) -> np.ndarray:
-    """(groups, 3, features): the low, usual and high values, worked out on the working scales."""
-    own = groups.in_features(state.n_features)
-    deviation = np.sqrt(
-        np.abs(matrices.diagonal(own.scatter)) / np.where(own.observed > 0, own.observed, np.nan)
-    )
-    values = own.mean[:, None] + USUAL_DEVIATIONS * np.array([[-1], [0], [1]]) * deviation[:, None]
-    return state.skew.to_user(values).clip(state.marginals.low, state.marginals.high)
 
 
 def _shares(learner: Learner, counts: np.ndarray) -> dict[Hashable, dict[Category | None, float]]:

@@ -28,12 +28,22 @@ _NO_STAMP = math.nan
 
 
 class Reasons(dict[Hashable, float]):
-    """Each feature's share of an anomaly, the largest first."""
+    """Each feature's share of an anomaly, the largest first.
 
-    usual: dict[Hashable, tuple[float, float]]  # the mean and deviation of what the sample was held against
-    verdict_factor: float = (
-        1.0  # above 1 if verdicts have raised the score, and below if they have lowered it
-    )
+    Attributes
+    ----------
+    usual
+        For each numeric feature, the mean and deviation of the rows that the sample was held against.
+    ranges
+        For each numeric feature, (low, usual, high): the range of about 95% of those rows, and their
+        usual value. For a skewed feature the range is lopsided, and the usual value is near the median.
+    verdict_factor
+        Above 1 if verdicts have raised the score, and below 1 if they have lowered it.
+    """
+
+    usual: dict[Hashable, tuple[float, float]]
+    ranges: dict[Hashable, tuple[float, float, float]]
+    verdict_factor: float = 1.0
 
 
 class Learner:
@@ -163,6 +173,8 @@ class Learner:
         reasons.usual = {
             name: (usual[slot], deviation[slot]) for name, slot in slots if not math.isnan(usual[slot])
         }
+        ranges = list(zip(*explanation.ranges.tolist(), strict=True))
+        reasons.ranges = {name: ranges[slot] for name, slot in slots if name in reasons.usual}
         return reasons
 
     def run(

@@ -38,7 +38,7 @@ MOST_ELLIPSES, MOST_IDS, MOST_DOTS, MOST_CLUSTERS, MOST_FEATURES = 200, 40, 5000
 ID_GAP = 0.075
 # A cluster that lived for less than this share of the history would be a dot.
 SHORTEST_LIFE = 0.005
-MARKERS = {"birth": "o", "split": ">", "merge": "s", "removal": "X", "dormant": "v", "return": "D"}
+MARKERS = {"birth": "o", "split": ">", "merge": "s", "removal": "X", "dormancy": "v", "return": "D"}
 
 
 def clusters(
@@ -49,7 +49,9 @@ def clusters(
     anomaly: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw each cluster's id and 2σ ellipse. A skewed feature gets a logarithmic axis.
+    """Draw each cluster's id and 2σ ellipse, which is dashed if the cluster is dormant.
+
+    A skewed feature's axis follows the model's scale for it, and is labelled in your units.
 
     Parameters
     ----------
@@ -76,7 +78,7 @@ def clusters(
     """
     clusterer = clusterer_of(model)
     rows, labels, is_alarm = _samples(clusterer, X, anomaly)
-    layout = Layout(clusterer, rows)
+    layout = Layout(clusterer)
     if not layout.clusters or not layout.features:
         return _say_no_clusters(axes_or_new(ax, SIZE), layout)
     view, ax = layout.view(features), axes_or_new(ax, SIZE)
@@ -97,7 +99,7 @@ def clusters(
 
     for side, (axis, label) in enumerate(zip((ax.xaxis, ax.yaxis), view.labels, strict=False)):
         axis.set_label_text("\n".join(map(short, label.split(", ", view.is_principal))), **LITERAL)
-        if not view.is_principal and layout.is_log[column := view.columns[side]]:
+        if not view.is_principal and layout.is_skewed[column := view.columns[side]]:
             scale = partial(layout.scaled, columns=column), partial(layout.unscaled, columns=column)
             (ax.set_xscale, ax.set_yscale)[side]("function", functions=scale)
             ticks = layout.ticks(column, low[side], high[side])
@@ -105,9 +107,8 @@ def clusters(
     if is_flat:
         ax.set(ylabel="weight × density", yticks=[])
     for id, outline in outlines.items():
-        ax.fill(
-            *in_units(outline).T, facecolor=(colour_of(id), 0.12), edgecolor=colour_of(id), lw=1.5, zorder=3
-        )
+        edge = {"ec": colour_of(id), "lw": 1.5, "ls": "dashed" if id in layout.dormant else "solid"}
+        ax.fill(*in_units(outline).T, facecolor=(colour_of(id), 0.12), zorder=3, **edge)
     style: dict[str, Any] = {"linewidths": 0, "rasterized": True}
     colours = [colour_of(label) for label in labels[is_inside & ~is_alarm].tolist()]
     x, y = in_units(points[is_inside & ~is_alarm]).T
@@ -163,7 +164,7 @@ def _outlines(layout: Layout, view: View) -> dict[int, np.ndarray]:
     outlines: dict[int, np.ndarray] = {}
     angles, steps = np.linspace(0, 2 * np.pi, 97), np.linspace(-4, 4, 97)
     for at, (id, centre) in enumerate(zip(layout.clusters, view.place(layout.means), strict=True)):
-        if np.isnan(centre).any() or id in layout.dormant or len(outlines) == MOST_ELLIPSES:
+        if np.isnan(centre).any() or len(outlines) == MOST_ELLIPSES:
             continue
         covariance = view.directions.T @ layout.covariance(at, view.columns) @ view.directions
         deviations = np.sqrt(covariance.diagonal().clip(0.0))

@@ -37,10 +37,6 @@ def one_for_each(name: str, values: Any, n: int) -> np.ndarray:
     return array
 
 
-def skewed_in(model: Any) -> Sequence[Hashable]:
-    return getattr(getattr(model, "clusterer", None), "skewed", ())
-
-
 def read_table(model: Any, X: Any) -> Table:
     absent = 0.0 if getattr(template(model).clusterer, "absent", None) == "zero" else np.nan
     if is_dicts(X):

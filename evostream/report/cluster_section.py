@@ -25,7 +25,7 @@ def cluster_section(clusterer: Any, recent: Columns, is_alarm: np.ndarray) -> di
     rows = np.full((len(is_alarm[-CHARTED_ROWS:]), len(clusterer.features)), np.nan)
     for at, feature in enumerate(clusterer.features):
         rows[:, at] = known.get(feature, np.nan)
-    layout = Layout(clusterer, rows)
+    layout = Layout(clusterer)
     if not layout.clusters:
         return None
     clusters, contrasts = list(layout.clusters.items())[:SHOWN_CLUSTERS], np.nan_to_num(layout.contrasts())
@@ -79,9 +79,8 @@ def _colour(place: int) -> str:
 
 def _usual(layout: Layout, at: int, column: int) -> tuple[str, str]:
     """A cluster's usual value of a feature, and the range of most of its rows."""
-    low, usual, high = layout.unscaled(
-        layout.means[at, column] + np.sqrt(layout.variances[at, column]) * np.array([-1.28, 0, 1.28]), column
-    )
+    cluster = list(layout.clusters.values())[at]
+    low, usual, high = cluster.low[column], cluster.usual[column], cluster.high[column]
     if np.isnan(usual):
         return "–", ""
     step = min(usual - low, high - usual) or high - low
@@ -122,12 +121,16 @@ def _chart(layout: Layout, cards: list[dict[str, Any]], rows: np.ndarray) -> dic
         correlations = np.nan_to_num(covariances / deviations[:, None] / deviations[..., None]).clip(-1, 1)
     axes: list[dict[str, Any]] = [{"label": label} for label in view.labels]
     for at, column in enumerate(chosen.columns):
-        if layout.is_log[column]:
+        if layout.is_skewed[column] and not np.isnan(centres[:, at]).all():
             ends = np.r_[
                 centres[:, at] - 2 * deviations[:, at], centres[:, at] + 2 * deviations[:, at], dots[:, at]
             ]
             ticks = layout.ticks(column, np.nanmin(ends), np.nanmax(ends))
-            axes[at] |= {"shift": layout.shifts[column], "ticks": ticks}
+            axes[at] |= {
+                "origin": layout.skew.origin[column],
+                "width": layout.skew.width[column],
+                "ticks": ticks,
+            }
     return {
         "axes": axes,
         "ids": [card["id"] for card in cards],

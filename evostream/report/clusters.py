@@ -1,21 +1,21 @@
-"""A model's clusters on the scales that a picture needs: logarithmic for a skewed feature, else linear."""
+"""A model's clusters on its own scales, on which they are ellipses, and the axes to draw them along."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from evostream.core.skew import Skew
 from evostream.models.protocol import template
-from evostream.report.batches import skewed_in
 
 # Principal axes take d³ steps, so they are found among this many features: those in which the clusters
 # differ most. An axis is named after that many of them.
 PRINCIPAL_FEATURES, NAMED_FEATURES = 256, 2
-# A feature with zeros is shifted by this quantile of its positive values before its logarithm is taken.
-SHIFT_QUANTILE = 0.1
-MOST_TICKS = 8
+# A skewed feature's axis is cut into this many stretches, with a tick in this middle share of each.
+TICKS, TICK_LEEWAY = 6, 0.6
 # None is red, which is kept for alarms. All are dark enough for text on white.
 PALETTE = (
     *("#1f6fb2", "#d97706", "#2b8a3e", "#8456c4", "#0e9aa7", "#8c564b", "#c2529b", "#7d8a12", "#364a63"),
@@ -56,29 +56,21 @@ def feature_name(feature: Hashable) -> str:
 
 
 class Layout:
-    """The clusters, heaviest first and dormant ones last, with their moments on the picture's scales.
+    """The clusters, heaviest first and dormant ones last, with their moments on the model's scales."""
 
-    A model gives means and covariances in the user's units. For a skewed feature, these are the moments of
-    the logarithm of a log-normal variable with that mean and covariance. `rows` are samples to be drawn too.
-    """
-
-    def __init__(self, clusterer: Any, rows: np.ndarray | None = None) -> None:
+    def __init__(self, clusterer: Any) -> None:
         self.features, self.dormant = clusterer.features, clusterer.dormant
-        every = (clusterer.clusters | self.dormant).items()
-        self.clusters = dict(sorted(every, key=lambda item: (item[0] in self.dormant, -item[1].weight)))
+        self.skew, every = clusterer.working_clusters()
+        self.is_skewed = self.skew.width > 0
+        self.clusters = dict(
+            sorted(every.items(), key=lambda item: (item[0] in self.dormant, -item[1].weight))
+        )
         shape = len(self.clusters), len(self.features)
         self.weights = np.array([cluster.weight for cluster in self.clusters.values()])
         self._covariances = [cluster.covariance for cluster in self.clusters.values()]
-        means = np.reshape([cluster.mean for cluster in self.clusters.values()], shape)
-        variances = np.reshape([c if c.ndim == 1 else c.diagonal() for c in self._covariances], shape).clip(0)
-        skewed, values = set(skewed_in(clusterer)), means if rows is None else np.vstack([means, rows])
-        self.shifts = np.array(
-            [_shift(values[:, at]) if name in skewed else np.nan for at, name in enumerate(self.features)]
-        )
-        self.is_log = ~np.isnan(self.shifts)
-        self._units = np.where(self.is_log, means + self.shifts, 1.0)
-        self.variances = np.where(self.is_log, np.log1p(variances / self._units**2), variances)
-        self.means = self.scaled(means) - np.where(self.is_log, self.variances / 2, 0.0)
+        self.means = np.reshape([cluster.mean for cluster in self.clusters.values()], shape)
+        variances = [c if c.ndim == 1 else c.diagonal() for c in self._covariances]
+        self.variances = np.reshape(variances, shape).clip(0)
 
         weights = self.weights[:, None] * ~np.isnan(self.means)
         self._shares = weights / np.maximum(weights.sum(axis=0), np.finfo(float).tiny)
@@ -91,24 +83,17 @@ class Layout:
         self.ranked = np.argsort(-between / np.where(self.spread > 0, self.spread, 1.0) ** 2, kind="stable")
 
     def scaled(self, values: Any, columns: Any = slice(None)) -> np.ndarray:
-        with np.errstate(all="ignore"):
-            return np.where(self.is_log[columns], np.log(values + self.shifts[columns]), values)
+        return Skew(*(part[columns] for part in self.skew)).to_working(np.asarray(values, float))
 
     def unscaled(self, values: Any, columns: Any = slice(None)) -> np.ndarray:
         """In the user's units."""
-        with np.errstate(all="ignore"):
-            return np.where(self.is_log[columns], np.exp(values) - self.shifts[columns], values)
+        return Skew(*(part[columns] for part in self.skew)).to_user(np.asarray(values, float))
 
     def ticks(self, column: int, low: float, high: float) -> list[float]:
-        """Round values of a logarithmic feature, in the user's units, between two scaled ones."""
-        first, last = self.unscaled(np.array([low, high]), column)
-        floor = max(first, self.shifts[column])
-        powers = range(int(np.floor(np.log10(floor))), int(np.log10(max(last, floor))) + 1)
-        for steps in np.arange(1, 10, 0.5), range(1, 10), (1, 2, 5), (1, 3), (1,):
-            ticks = [t for p in powers for step in steps if floor <= (t := float(f"{step}e{p}")) <= last]
-            if len(ticks) <= MOST_TICKS:
-                break
-        return [0.0] * bool(first <= 0) + ticks[:: len(ticks) // (MOST_TICKS + 1) + 1]
+        """Round values of a skewed feature, in the user's units, evenly spread between two scaled ones."""
+        places = np.arange(TICKS)[:, None] + 0.5 + np.array([-0.5, 0.5]) * TICK_LEEWAY
+        ends = self.unscaled(low + (high - low) * places / TICKS, column).tolist()
+        return [_roundest(first, last) for first, last in ends if 0 < last - first < math.inf]
 
     def contrasts(self) -> np.ndarray:
         """How far each cluster lies from all the others together, in standard deviations of the whole."""
@@ -117,11 +102,10 @@ class Layout:
 
     def covariance(self, at: int, columns: np.ndarray) -> np.ndarray:
         """That of the cluster in this place of `clusters`."""
-        whole, units, is_log = self._covariances[at], self._units[at, columns], self.is_log[columns]
+        whole = self._covariances[at]
         if whole.ndim == 1:
             return np.nan_to_num(self.variances[at, columns]) * (columns[:, None] == columns)
-        block = np.nan_to_num(whole[np.ix_(columns, columns)] / np.outer(units, units))
-        return np.where(np.outer(is_log, is_log), np.log1p(block.clip(-0.99)), block)
+        return np.nan_to_num(whole[np.ix_(columns, columns)])
 
     def view(self, features: Sequence[Hashable] | None = None) -> View:
         """These features. By default the model's own if it has one or two, and else its principal axes."""
@@ -161,8 +145,19 @@ class Layout:
         return View(columns, self.centre[columns], vectors / spread[:, None], labels, is_principal=True)
 
 
-def _shift(values: np.ndarray) -> float:
-    """What to add before taking logarithms, or NaN where negative values leave only a linear axis."""
-    if (values < 0).any() or not (values > 0).any():
-        return np.nan
-    return float(np.quantile(values[values > 0], SHIFT_QUANTILE)) if (values == 0).any() else 0.0
+def _roundest(first: float, last: float) -> float:
+    """
+    >>> _roundest(-3, 40), _roundest(70, 480), _roundest(0.31, 0.58), _roundest(-1290, -1210)
+    (0.0, 100.0, 0.5, -1250.0)
+    """
+    if first <= 0 <= last:
+        return 0.0
+    if last < 0:
+        return -_roundest(-last, -first)
+    power = math.ceil(math.log10(last))
+    while True:
+        for step in 10, 5, 2:
+            count = math.ceil(first / (step * 10.0 ** (power - 1)))
+            if (value := float(f"{count * step}e{power - 1}")) <= last:
+                return value
+        power -= 1

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
 from evostream.models.monitor_answers import Band, Incident
@@ -11,8 +11,6 @@ from evostream.report.batches import Table
 from evostream.report.times import TimeAxis
 from evostream.rounding import main_reasons, reason_text
 
-# A detector's usual range is this many standard deviations to each side, which holds 95% of a Gaussian.
-DEVIATIONS = 2.0
 # For `RunLog.incidents`, a detector's alarms belong together until this many rows pass with none.
 QUIET_ROWS = 50
 # Hosts that are read in turn see one event a few rows apart.
@@ -44,13 +42,14 @@ class Anomaly(NamedTuple):
     key: Hashable
     time: float
     place: str  # its file and line, where a run read it from a file
+    verdict_factor: float = 1.0
 
     def as_incident(self) -> KeyedIncident:
         shares, seen, bands = (
             {r.feature: getattr(r, part) for r in self.reasons} for part in ("share", "value", "band")
         )
         incident = Incident(self.row, self.time, self.time, self.score, "alarm", shares, False, seen, bands)
-        return KeyedIncident(self.key, incident, self.place)
+        return KeyedIncident(self.key, incident, self.place, self.verdict_factor)
 
 
 class KeyedIncident(NamedTuple):
@@ -58,7 +57,8 @@ class KeyedIncident(NamedTuple):
 
     key: Hashable
     incident: Incident
-    place: str = ""  # of an alarm
+    place: str = ""  # this and the next are an alarm's
+    verdict_factor: float = 1.0
 
     @classmethod
     def on(cls, axis: TimeAxis, key: Hashable, incident: Incident) -> KeyedIncident:
@@ -102,23 +102,14 @@ def worst_first(incidents: Iterable[KeyedIncident]) -> list[KeyedIncident]:
     return sorted(incidents, key=lambda one: (one.end is not None, -one.peak, -one.length, -one.start))
 
 
-def usual_range(mean: float, deviation: float, is_skewed: bool) -> tuple[float, float]:
-    """For a skewed feature, that of the log-normal distribution with this mean and deviation."""
-    if not (is_skewed and mean > 0):
-        return mean - DEVIATIONS * deviation, mean + DEVIATIONS * deviation
-    variance = 2 * math.log(math.hypot(1, deviation / mean))
-    median, factor = mean * math.exp(-variance / 2), math.exp(DEVIATIONS * math.sqrt(variance))
-    return median / factor, median * factor
-
-
-def alarm_reasons(shares: Any, table: Table, row: int, skewed: Sequence[Hashable]) -> list[Reason]:
+def alarm_reasons(shares: Any, table: Table, row: int) -> list[Reason]:
     """From what `explain_many` gives for a row."""
     reasons: list[Reason] = []
     for feature in main_reasons(shares):
-        mean, deviation = shares.usual.get(feature, (math.nan, math.nan))
-        ends = usual_range(mean, deviation, feature in skewed)
+        mean, _ = shares.usual.get(feature, [math.nan] * 2)
+        low, _, high = shares.ranges.get(feature, [math.nan] * 3)
         value = table.value(row, feature, is_category=feature not in shares.usual)
-        reasons.append(Reason(feature, shares[feature], value, mean, *ends))
+        reasons.append(Reason(feature, shares[feature], value, mean, low, high))
     return reasons
 
 

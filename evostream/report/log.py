@@ -163,7 +163,7 @@ class RunLog(Sink):
         history, readings, _ = self.packed()
         incidents = [
             (key, [list(field.items()) if isinstance(field, dict) else field for field in incident])
-            for key, incident, _ in self._incidents.values()
+            for key, incident, *_ in self._incidents.values()
         ]
         counts = self.rows, self.alarms, self._lines
         lists = *counts, self.axis, list(history.keys), list(history.metrics), incidents, self._alarms
@@ -277,12 +277,10 @@ class RunLog(Sink):
         alarms = np.flatnonzero(answers["anomaly"] & (score > least)).tolist()
         found = []
         for row in heapq.nlargest(MOST_ALARMS, alarms, key=score.__getitem__):
-            why = []
-            if shares := reasons.get(row):
-                skewed = batches.skewed_in(self._member(keys[row]))
-                why = alarm_reasons(shares, table, row, skewed)
+            shares = reasons.get(row)
+            why, factor = (alarm_reasons(shares, table, row), shares.verdict_factor) if shares else ([], 1.0)
             facts = int(numbers[row]), float(score[row]), int(answers["cluster"][row])
-            found.append(Anomaly(*facts, why, keys[row], float(times[row]), place(row)))
+            found.append(Anomaly(*facts, why, keys[row], float(times[row]), place(row), factor))
         if found:
             self._alarms = heapq.nlargest(MOST_ALARMS, self._alarms + found, key=lambda alarm: alarm.score)
 

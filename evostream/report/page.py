@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Any
 
 from evostream.models.protocol import template
-from evostream.report.batches import skewed_in
 from evostream.report.cluster_section import cluster_section
 from evostream.report.clusters import clusterer_of, feature_name
 from evostream.report.history import History, compressed, usual_step
@@ -27,6 +26,8 @@ from evostream.rounding import band_text, key_text, value_text
 
 SCRIPTS = "charts.js", "incidents.js", "clusters.js", "main.js"
 LISTED_KEYS = 200
+# An alarm mentions verdicts if they multiplied or divided its remoteness by more than this.
+NOTABLE_FACTOR = 1.5
 
 
 def write_report(
@@ -120,7 +121,7 @@ def _write(log: RunLog, path: Path, title: str | None, key: Hashable) -> None:
         "isMonitor": is_monitor,
         "hasScores": "score" in model.answers,
         "keys": list(map(key_text, keys)),
-        "metrics": _metrics(history, digits, log.axis, skewed_in(model)),
+        "metrics": _metrics(history, digits, log.axis, () if is_fleet else model.clusterer.skewed),
         "metricsOfKeys": [[history.metrics[m] for m in history.metrics_of(own)] for own in history.keys],
         "parts": history.parts,
         "events": [_event(event, log.axis, places, span, is_monitor) for event in events],
@@ -215,6 +216,8 @@ def _incident(one: KeyedIncident, axis: TimeAxis, now: float, is_monitor: bool) 
             "opened": axis.moment(incident.opened),
             "real": incident.real,
         }
+    elif not 1 / NOTABLE_FACTOR < one.verdict_factor < NOTABLE_FACTOR:
+        facts["verdicts"] = "raised the score" if one.verdict_factor > 1 else "lowered the score"
     return facts | _period(one.start, one.end, axis, now)
 
 

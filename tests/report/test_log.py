@@ -9,7 +9,7 @@ from evostream.models.monitor_answers import Incident
 from evostream.report import RunLog
 from evostream.report import log as logs
 from evostream.report.history import FIRST, HIGH, LOW, MAX, MIN, Metric
-from evostream.report.incidents import KeyedIncident, shared_events, usual_range
+from evostream.report.incidents import KeyedIncident, shared_events
 from evostream.report.times import TimeAxis
 from tests.report.support import NAMES, detector, logged, minutes, readings, seconds_at
 
@@ -45,10 +45,24 @@ def test_alarms_that_came_without_reasons_are_still_listed():
     assert (log.anomalies[0].row, log.anomalies[0].reasons) == (1100, [])
 
 
-def test_a_skewed_features_usual_range_holds_most_of_its_values():
-    values = np.random.default_rng(0).lognormal(3, 1, 200_000)
-    expected = np.quantile(values, [0.023, 0.977])
-    assert usual_range(values.mean(), values.std(), is_skewed=True) == pytest.approx(expected, rel=0.1)
+@pytest.mark.parametrize(("sign", "offset"), [(1, 0), (-1, 0), (1, -500)])
+def test_a_skewed_features_usual_range_holds_most_of_its_values(sign, offset):
+    values = np.random.default_rng(0).lognormal(3, 1, (3000, 1))
+    values[-1] = 1e6
+    values = offset + sign * values
+    (reason,) = logged(detector(), values, ["amount"]).anomalies[0].reasons
+    assert [(values < end).mean() for end in (reason.low, reason.high)] == pytest.approx(
+        [0.023, 0.977], abs=0.015
+    )
+
+
+def test_an_alarm_tells_that_verdicts_raised_it():
+    X, model = readings(1500), detector()
+    model.learn_many(Columns(NAMES, X))
+    model.feedback_one({"volts": 230, "flow": 62}, anomaly=True)
+    log = logged(model, np.array([[230.1, 62], [230, 20]]))
+    factors = {alarm.row: alarm.verdict_factor for alarm in log.anomalies}
+    assert factors[0] > 2 and factors[1] == pytest.approx(1, abs=0.5)
 
 
 @pytest.mark.parametrize("t", [minutes(2000), None])

@@ -1,4 +1,4 @@
-// The clusters along any two axes. A skewed feature comes as its logarithm, and is shown in the user's units.
+// The clusters along any two axes. A skewed feature comes on the model's scale, and is shown in the user's units.
 
 const OUTLINE = Array.from({ length: 73 }, (_, at) => (at * Math.PI) / 36);
 
@@ -6,7 +6,7 @@ function drawClusters(picked) {
   const { axes, ids, colours, shares, centres, deviations, correlations, dots, isAlarm } = data.clusters;
   const [across, up] = ["across", "up"].map((id) => Number(byId(id).value));
   const isFlat = across === up;
-  const inUnits = (axis, value) => number("shift" in axes[axis] ? Math.exp(value) - axes[axis].shift : value, 5);
+  const inUnits = (axis, value) => number(axes[axis].ticks ? axes[axis].origin + axes[axis].width * Math.sinh(value) : value, 5);
   const traces = [false, true].map((alarm) => {
     const rows = [...isAlarm.keys()].filter((row) => isAlarm[row] === alarm && dots[across][row] !== null && dots[up][row] !== null);
     return {
@@ -40,12 +40,12 @@ function drawClusters(picked) {
     const [low, high] = [Math.min(...ends[side]), Math.max(...ends[side])];
     const near = dots[axis].filter((value) => value !== null && value > 2 * low - high && value < 2 * high - low);
     const [first, last] = [Math.min(low, ...near), Math.max(high, ...near)];
-    const { label, shift, ticks } = axes[axis];
-    const title = literal(label.split(", led by")[0].slice(0, 50)) + (ticks ? " (log scale)" : "");
+    const { label, origin, width, ticks } = axes[axis];
+    const title = literal(label.split(", led by")[0].slice(0, 50)) + (ticks ? " (skewed scale)" : "");
     return {
       title: { text: title, standoff: 8 },
       ...(last > first && { range: [first - 0.05 * (last - first), last + 0.05 * (last - first)] }),
-      ...(ticks && { tickvals: ticks.map((tick) => Math.log(tick + shift)), ticktext: ticks.map((tick) => number(tick)) }),
+      ...(ticks && { tickvals: ticks.map((tick) => Math.asinh((tick - origin) / width)), ticktext: ticks.map((tick) => number(tick)) }),
       ...{ type: "linear", gridcolor: GRID, zeroline: false, automargin: true, fixedrange: !DRAG },
     };
   };

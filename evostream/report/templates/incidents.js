@@ -71,6 +71,7 @@ function factsOf(one) {
     : { Row: one.id, ...(one.place && { Source: one.place }), ...(data.axis !== "row" && { Time: one.began }), Score: one.peak.toFixed(3) };
   if (one.end === null) delete facts.Ended;
   if (typeof one.real === "boolean") facts.Verdict = one.real ? "real" : "expected";
+  if (one.verdicts) facts["Verdicts on similar rows"] = one.verdicts;
   const terms = Object.entries(facts).map(([term, fact]) => make("div", {}, make("dt", {}, term), make("dd", {}, fact)));
   const headings = data.isMonitor ? ["Metric", "Blame", "First bad value", "Expected"] : ["Feature", "Blame", "Value", "Usual range"];
   const reasons = one.reasons.map((r) => [make("bdi", {}, r.feature), `${Math.round(100 * r.share)}%`, `${r.seen} ${r.unit}`.trim(), r.expected]);
