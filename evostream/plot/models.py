@@ -107,8 +107,8 @@ def clusters(
     if is_flat:
         ax.set(ylabel="weight × density", yticks=[])
     for id, outline in outlines.items():
-        edge = {"ec": colour_of(id), "lw": 1.5, "ls": "dashed" if id in layout.dormant else "solid"}
-        ax.fill(*in_units(outline).T, facecolor=(colour_of(id), 0.12), zorder=3, **edge)
+        ls = "dashed" if id in layout.dormant else "solid"
+        ax.fill(*in_units(outline).T, fc=(colour_of(id), 0.12), ec=colour_of(id), lw=1.5, ls=ls, zorder=3)
     style: dict[str, Any] = {"linewidths": 0, "rasterized": True}
     colours = [colour_of(label) for label in labels[is_inside & ~is_alarm].tolist()]
     x, y = in_units(points[is_inside & ~is_alarm]).T

@@ -156,7 +156,7 @@ def _roundest(first: float, last: float) -> float:
         return -_roundest(-last, -first)
     power = math.ceil(math.log10(last))
     while True:
-        for step in 10, 5, 2:
+        for step in 10, 5:
             count = math.ceil(first / (step * 10.0 ** (power - 1)))
             if (value := float(f"{count * step}e{power - 1}")) <= last:
                 return value
