@@ -297,10 +297,7 @@ def inspect(
     as_json: Annotated[bool, Option("--json", help="Print everything as one JSON object.")] = False,
     key: Key = None,
 ) -> None:
-    """Show a saved model's clusters, recent events and incidents, or a fleet's keys.
-
-    Each cluster is given as mean ± standard deviation.
-    """
+    """Show a saved model's clusters, recent events and incidents, or a fleet's keys."""
     from evostream.cli.inspect import inspect
 
     inspect(model, features, events, as_json, key)

@@ -16,7 +16,7 @@ from evostream.io.errors import UsageError, listed, suggestion
 from evostream.io.fields import split_names
 from evostream.io.parsing.stamps import unix_seconds
 from evostream.models.protocol import members
-from evostream.rounding import incident_text, key_text, shares_text, spread
+from evostream.rounding import incident_text, key_text, rounded, shares_text, spread
 from evostream.runner.checkpoints import open_model
 from evostream.runner.feedback import find_key
 from evostream.runner.models import key_columns, kind_of, samples_of, settings_of
@@ -56,9 +56,14 @@ def inspect(path: Path, features: list[str] | None, events: int, as_json: bool, 
 def describe(model: Any) -> dict[str, Any]:
     """A model as plain values. Lists of numbers are in the order of the features."""
     clusterer = model.clusterer
+    distinct, dormant = {row["cluster"]: row["distinct"] for row in clusterer.describe()}, clusterer.dormant
+    clusters = [
+        {"id": id, **_moments(one), "distinct": distinct[id]} for id, one in clusterer.clusters.items()
+    ]
     description = _outline(model) | {
-        "clusters": _listed_clusters(clusterer.clusters),
-        "dormant": _listed_clusters(clusterer.dormant),
+        "skewed": list(map(str, clusterer.skewed)),
+        "clusters": [one for one in clusters if one["id"] not in dormant],
+        "dormant": [one for one in clusters if one["id"] in dormant],
         "noise": None if clusterer.noise is None else _moments(clusterer.noise),
         "levels": list(map(int, clusterer.levels)),
         "events": [
@@ -110,10 +115,6 @@ def _outline(model: Any) -> dict[str, Any]:
     }
 
 
-def _listed_clusters(clusters: dict[int, Any]) -> list[dict[str, Any]]:
-    return [{"id": int(id), **_moments(cluster)} for id, cluster in sorted(clusters.items())]
-
-
 def _moments(cluster: Any) -> dict[str, Any]:
     def finite(values: np.ndarray) -> list[float | None]:
         return [value if math.isfinite(value) else None for value in values.tolist()]
@@ -124,6 +125,7 @@ def _moments(cluster: Any) -> dict[str, Any]:
         "weight": float(cluster.weight),
         "mean": finite(cluster.mean),
         "standard_deviation": finite(spreads),
+        **{part: finite(getattr(cluster, part)) for part in ("low", "usual", "high")},
         # As pairs, since a value need not be text.
         "shares": {str(name): list(shares.items()) for name, shares in cluster.shares.items()},
     }
@@ -155,6 +157,8 @@ def _print_model(
     description: dict[str, Any], facts: dict[str, Any], features: list[str] | None, events: int
 ) -> None:
     shown = _chosen_features(description, features)
+    if description["skewed"]:
+        facts["skewed"] = f"{listed(description['skewed'])} (shown as the usual value and the middle 80%)"
     facts["clusters"] = len(description["clusters"])
     if description["dormant"]:
         facts["dormant"] = len(description["dormant"])
@@ -201,8 +205,8 @@ def _chosen_features(description: dict[str, Any], wanted: list[str] | None) -> l
         return [names.index(name) for name in wanted if name in names]
     if len(clusters) < 2:
         return list(range(min(len(names), SHOWN_FEATURES)))
-    means, spreads = (np.array([c[key] for c in clusters], float) for key in ("mean", "standard_deviation"))
-    between, within = means.var(axis=0), (spreads**2).mean(axis=0)
+    low, usual, high = (np.array([c[key] for c in clusters], float) for key in ("low", "usual", "high"))
+    between, within = usual.var(axis=0), ((high - low) ** 2).mean(axis=0)
     share_between = np.divide(between, between + within, out=np.zeros(len(names)), where=between > 0)
     return sorted(np.argsort(-share_between, kind="stable")[:SHOWN_FEATURES].tolist())
 
@@ -210,14 +214,23 @@ def _chosen_features(description: dict[str, Any], wanted: list[str] | None) -> l
 def _print_clusters(description: dict[str, Any], shown: list[int], categories: list[str]) -> None:
     noise = [{"id": "noise", **description["noise"]}] if description["noise"] else []
     awake, categories = description["clusters"] + noise, categories[:SHOWN_FEATURES]
-    total, rows = sum(group["weight"] for group in awake), []
+    names, total, rows = description["features"], sum(group["weight"] for group in awake), []
     for at, group in enumerate(awake + description["dormant"]):
-        means, deviations = (np.array(group[key], float)[shown] for key in ("mean", "standard_deviation"))
         share = f"{group['weight'] / (total or 1):.1%}" if at < len(awake) else "dormant"
+        numbers = [_value_text(group, place, names[place] in description["skewed"]) for place in shown]
         commonest = [shares_text(group["shares"].get(name, []), 1) for name in categories]
         rows.append(
-            [group["id"], f"{group['weight']:,.1f}", share, *map(spread, means, deviations), *commonest]
+            [group["id"], f"{group['weight']:,.1f}", share, *numbers, *commonest, group.get("distinct", "")]
         )
     if rows:
-        names = [description["features"][feature] for feature in shown]
-        print_table(["cluster", "weight", "share", *names, *categories], rows)
+        print_table(
+            ["cluster", "weight", "share", *(names[place] for place in shown), *categories, "distinct"], rows
+        )
+
+
+def _value_text(group: dict[str, Any], place: int, is_skewed: bool) -> str:
+    """A skewed feature's deviation can exceed its mean, and then suggests values that never occur."""
+    if group["mean"][place] is None or not is_skewed:
+        return spread(*np.array([group["mean"][place], group["standard_deviation"][place]], float))
+    low, usual, high = (group[part][place] for part in ("low", "usual", "high"))
+    return "{1} ({0} to {2})".format(*(rounded(value, usual - low) for value in (low, usual, high)))

@@ -103,8 +103,8 @@ def new_model(given: Any, config: Config, by: list[str]) -> Any:
             model = own.clone(getattr(config, kind).given | categorical)
         if not by:
             return model
-        names = given.by if key_columns(given) == by else by[0] if len(by) == 1 else by
-        return evostream.PerKey(model, by=names, **_key_limit(given, config))
+        keys = given.by if key_columns(given) == by else by[0] if len(by) == 1 else by
+        return evostream.PerKey(model, by=keys, **_key_limit(given, config))
 
 
 def wanted_settings(given: Any, config: Config) -> dict[str, Any]:

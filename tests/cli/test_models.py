@@ -44,11 +44,30 @@ def test_of_many_features_inspect_shows_those_that_set_the_clusters_apart(evostr
 
     def columns(*flags):
         out = evostream("inspect", "m.evo", *flags).out
-        return next(line for line in out.splitlines() if "share" in line).split()[3:]
+        return next(line for line in out.splitlines() if "share" in line).split()[3:-1]
 
     assert (len(columns()), columns()[-2:]) == (SHOWN_FEATURES, ["f8", "f9"])
     assert columns("--features", "f3,f1") == ["f3", "f1"]
     assert "no feature 'g'" in evostream("inspect", "m.evo", "--features", "g", status=2).err
+
+
+def test_inspect_gives_a_skewed_features_range_and_what_sets_a_cluster_apart(evostream):
+    values = points(2000)
+    values[:, 1] = np.random.default_rng(1).lognormal(4, 1.5, 2000)
+    save("m.evo", values)
+    out = evostream("inspect", "m.evo").out
+    assert facts(out)["skewed"].startswith("y ")
+    assert "x high" in out and "x low" in out
+    ranges = np.array(re.findall(r"(\d+) \((\d+) to (\d+)\)", out)[:2], float)
+    assert ranges == pytest.approx(np.exp(4 + 1.5 * np.array([[0, -1.28, 1.28]] * 2)), rel=0.2)
+
+
+def test_inspect_lists_a_dormant_cluster_once(evostream):
+    values = np.vstack([points(1000), points(6000, seed=1, centres=(0,))])
+    model = save("m.evo", values, EvolvingGaussianClusterer())
+    described = json.loads(evostream("inspect", "m.evo", "--json").out)
+    assert [one["id"] for one in described["dormant"]] == list(model.dormant) != []
+    assert sorted(one["id"] for one in described["clusters"] + described["dormant"]) == list(model.clusters)
 
 
 def test_a_model_that_has_learned_nothing_can_be_inspected(evostream):
