@@ -12,9 +12,9 @@ from evostream.io.sink import Sink
 PAGE = Path(__file__).parent.parent / "docs" / "api.md"
 INTRODUCTION = """# API reference
 
-This page lists every public class and function. `help()` shows the same text for each, with examples and
-with the parameters of every method. `python .ci/api.py` writes the page from the docstrings, so change those
-and not the page.
+This page lists every public class and function. In the examples, `np` is NumPy. `help()` shows the same text
+for each, and adds the parameters and examples of its methods. `python .ci/api.py` writes the page from the
+docstrings, so change those and not the page.
 """
 MODELS = "EvolvingGaussianClusterer", "MultivariateGaussianAnomaly", "Monitor", "PerKey"
 FLEETS = "PerKeyClusterer", "PerKeyDetector", "PerKeyMonitor"
@@ -85,6 +85,12 @@ def one_line(text):
     return " ".join(text.split())
 
 
+def example(text):
+    """Its prose stays prose, and each run of doctest lines is fenced."""
+    parts = text.strip().split("\n\n")
+    return "\n\n".join(f"```pycon\n{part}\n```" if part.startswith(">>>") else part for part in parts)
+
+
 def entry(name, thing):
     parts, call = sections(thing), signature(name, thing)
     if len(call) > 100:
@@ -94,6 +100,8 @@ def entry(name, thing):
     for heading in "Parameters", "Returns", "Attributes":
         if items := re.findall(r"^(\S.*)\n((?: {4}.*\n?)+)", parts.get(heading, ""), re.M):
             blocks += [f"{heading}:", "\n".join(f"- `{names}`: {one_line(text)}" for names, text in items)]
+    if "Examples" in parts:
+        blocks.append(example(parts["Examples"]))
     if inspect.isclass(thing) and (own := members(thing)):
         lines = [
             f"- `{word if isinstance(member, property) else signature(word, member)}`: "

@@ -10,6 +10,8 @@ hooks: [mkdocs_home.py]
 nav:
   - Start here: index.md
   - Tasks:
+      - Cluster a table: tutorial-segments.md
+      - Triage anomalies: tutorial-triage.md
       - Watch a fleet: tutorial-fleet.md
       - Deploy, from Prometheus to the pager: deployment.md
       - Find topics in embeddings: tutorial-topics.md

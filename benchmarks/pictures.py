@@ -2,7 +2,7 @@
 
 python benchmarks/pictures.py [PART]... [--into FOLDER]
 
-`plots` and `tutorial-triage` run the code in their pages, so those pictures are what a reader gets.
+`plots` and the tutorials run the code in their pages, so those pictures are what a reader gets.
 `report` needs `chromium` on the PATH.
 """
 
@@ -12,6 +12,7 @@ import io
 import re
 import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import matplotlib
@@ -172,8 +173,7 @@ PARTS = {
     "report": report,
     "evolving": evolving,
     "cpu-memory": cpu_memory,
-    "plots": lambda folder: from_page("plots", folder),
-    "tutorial-triage": lambda folder: from_page("tutorial-triage", folder),
+    **{page: partial(from_page, page) for page in ("plots", "tutorial-segments", "tutorial-triage")},
 }
 
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from evostream.models.loading import load as load
     from evostream.models.monitor import Monitor as Monitor
     from evostream.models.per_key import PerKey as PerKey
+    from evostream.models.sharing import NothingToExportError as NothingToExportError
     from evostream.models.tables import Columns as Columns
     from evostream.models.warming import compile_kernels as compile_kernels
     from evostream.runner.api import run as run
@@ -35,6 +36,7 @@ _HOMES = {
     "ModelFileError": "store",
     "Monitor": "models.monitor",
     "MultivariateGaussianAnomaly": "models.detector",
+    "NothingToExportError": "models.sharing",
     "PerKey": "models.per_key",
     "Processed": "models.detector",
     "RetiredKeysWarning": "models.fleet",

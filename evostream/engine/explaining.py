@@ -23,7 +23,7 @@ class Explanation(NamedTuple):
     share: np.ndarray  # of the squared distances that make the score
     usual: np.ndarray  # the mean of what the sample was held against
     deviation: np.ndarray
-    ranges: np.ndarray  # (3, entries): its low, usual and high values, which skew makes lopsided
+    ranges: np.ndarray  # (3, entries): the low, usual and high values of its cluster
     verdict_factor: float = 1.0  # by which verdicts have raised or lowered the remoteness
 
 
@@ -63,7 +63,9 @@ def explained(state: State, row: np.ndarray, density: int) -> Explanation:
             if peers.is_wide
             else own[sketched:]
         )
-        ranges[:, n_columns:] = usual_ranges(state, peers, RANGE_DEVIATIONS)[0]
+        # A component may be any slice of its cluster, and its own range would mislead.
+        cluster = cells.select(cells.cluster == peers.cluster[0]).total()
+        ranges[:, n_columns:] = usual_ranges(state, cluster, RANGE_DEVIATIONS)[0]
         peers = peers.in_user_units(state.n_features)
         observed, mean, scatter = peers.observed[0], peers.mean[0], peers.scatter[0]
     else:

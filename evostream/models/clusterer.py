@@ -154,7 +154,8 @@ class EvolvingGaussianClusterer(base.Clusterer, base.Transformer):
     def predict_one(self, x: Sample, t: Any = None, abstain: bool = False) -> int:
         """The id of the cluster that fits the sample best, or -1 before any learning.
 
-        Like the other methods that only answer, it accepts River's `t` and ignores it.
+        With `abstain`, a sample that no cluster fits gets -1 too. Like the other methods that only answer,
+        it accepts River's `t` and ignores it.
 
         Examples
         --------
@@ -162,6 +163,8 @@ class EvolvingGaussianClusterer(base.Clusterer, base.Transformer):
         >>> model.learn_many([[0.0], [9.0]] * 50)
         >>> model.centers[model.predict_one({0: 8.5})]
         {0: 9.0}
+        >>> model.predict_one({0: 500.0}, abstain=True)
+        -1
 
         """
         return int(self._learner.answer(x, PREDICT | ABSTAIN if abstain else PREDICT))
@@ -175,8 +178,7 @@ class EvolvingGaussianClusterer(base.Clusterer, base.Transformer):
         return self._learner.distances(x)
 
     def describe(self) -> list[dict[str, Any]]:
-        """A row for each cluster, the heaviest first. `pandas.DataFrame` and `polars.DataFrame` take the
-        list.
+        """A row for each cluster, the heaviest first, as a list that pandas and Polars take for a table.
 
         A row has the `cluster` id, its `share` of the stream, whether it is `dormant`, each feature's usual
         value in your units, and under `distinct` the features that most set it apart from the other clusters.
@@ -283,7 +285,7 @@ class EvolvingGaussianClusterer(base.Clusterer, base.Transformer):
 
     @property
     def clusters(self) -> dict[int, Cluster]:
-        """Each cluster's weight, mean and covariance, by id: all that a label can name."""
+        """Each `Cluster` by its id: every one that a label can name, the dormant ones included."""
         return summarise(self._learner).clusters
 
     def working_clusters(self) -> tuple[Skew, dict[int, Cluster]]:
@@ -334,7 +336,10 @@ class EvolvingGaussianClusterer(base.Clusterer, base.Transformer):
     def merge(
         self, *others: EvolvingGaussianClusterer, previous: EvolvingGaussianClusterer | None = None
     ) -> Self:
-        """A new model that knows what this one and the others do. It keeps this one's settings and ids."""
+        """A new model that knows what this one and the others do. It keeps this one's settings and ids.
+
+        Given the `previous` round's merged model, it keeps that one's ids instead.
+        """
         for other in others if previous is None else (*others, previous):
             _require_clusterer("merge", other)
         sharing.require_same((self, *others), ("half_life", "absent", "measure", "threshold"))
@@ -349,7 +354,8 @@ class EvolvingGaussianClusterer(base.Clusterer, base.Transformer):
     def export(self, min_count: int = 10) -> Self:
         """A model to share, in which every cell stands for at least `min_count` samples.
 
-        Smaller cells are pooled within their cluster, or dropped. This is no formal privacy.
+        Smaller cells are pooled within their cluster, or dropped. If none is left, it raises
+        `NothingToExportError`. This is no formal privacy.
         """
         return self._with(sharing.exported(self._learner, arguments.whole_number("min_count", min_count, 1)))
 

@@ -34,7 +34,8 @@ class MultivariateGaussianAnomaly(base.AnomalyDetector):
     """Scores anomalies from the state of an `EvolvingGaussianClusterer`, and keeps none of its own.
 
     By default a sample is as anomalous as it is far from the nearest tenth of the stream, so a clump of
-    anomalies does not make itself normal. A small cluster counts as normal once it has persisted.
+    anomalies does not make itself normal. A small cluster counts as normal once it has persisted, unless
+    `feedback_one` says that its samples are real anomalies.
 
     Parameters
     ----------
@@ -186,7 +187,10 @@ class MultivariateGaussianAnomaly(base.AnomalyDetector):
         return self.clusterer._learner.reasons(x, self._judge)
 
     def usual_one(self, x: Sample, t: Any = None) -> dict[Hashable, tuple[float, float]]:
-        """Each numeric feature's mean and deviation in what the sample is held against."""
+        """Each numeric feature's mean and deviation in what the sample is held against.
+
+        For a range that is also right for a skewed feature, use `explain_one(x).ranges`.
+        """
         self._note_calls(1)
         return self.clusterer._learner.reasons(x, self._judge).usual
 
@@ -257,7 +261,7 @@ class MultivariateGaussianAnomaly(base.AnomalyDetector):
     def explain_many(self, X: Any, *, w: Any = None, t: Any = None) -> tuple[Processed, dict[int, Reasons]]:
         """`process_many`, and for each row with an alarm what `explain_one` said before it was learned.
 
-        Each of those dicts has what `usual_one` said then as its attribute `usual`.
+        Those `Reasons` are keyed by the row's position in the table, counted from 0.
         """
         result = self.process(Batch(X, t, w), want=(*self.answers, "reasons"))
         return processed(X, result), dict(result.reasons)
@@ -275,7 +279,10 @@ class MultivariateGaussianAnomaly(base.AnomalyDetector):
     def merge(
         self, *others: MultivariateGaussianAnomaly, previous: MultivariateGaussianAnomaly | None = None
     ) -> Self:
-        """A new detector on the merged clusterers, with their alarm calibrations and this one's settings."""
+        """A new detector on the merged clusterers, with their alarm calibrations and this one's settings.
+
+        It has the verdicts of all. Given the `previous` round's merged detector, it keeps that one's ids.
+        """
         for other in others if previous is None else (*others, previous):
             _require_detector("merge", other)
         sharing.require_same((self, *others), ("density",))

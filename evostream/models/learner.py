@@ -35,8 +35,8 @@ class Reasons(dict[Hashable, float]):
     usual
         For each numeric feature, the mean and deviation of the rows that the sample was held against.
     ranges
-        For each numeric feature, (low, usual, high): the range of about 95% of those rows, and their
-        usual value. For a skewed feature the range is lopsided, and the usual value is near the median.
+        For each numeric feature, (low, usual, high): the range of about 95% of those rows' cluster, and
+        its usual value. For a skewed feature the range is lopsided, and the usual value is near the median.
     verdict_factor
         Above 1 if verdicts have raised the score, and below 1 if they have lowered it.
     """

@@ -34,6 +34,8 @@ from evostream.report.times import DATES, ROWS, TimeAxis
 SIZE = 6.0, 4.5
 # More ellipses, ids and dots than these hide one another, and more clusters and features cannot be read.
 MOST_ELLIPSES, MOST_IDS, MOST_DOTS, MOST_CLUSTERS, MOST_FEATURES = 200, 40, 5000, 24, 48
+# Up to this many dots seldom hide one another, so they are drawn larger and darker.
+FEW_DOTS = 1000
 # Two ids can still be read when they are this share of the frame apart.
 ID_GAP = 0.075
 # A cluster that lived for less than this share of the history would be a dot.
@@ -112,7 +114,8 @@ def clusters(
     style: dict[str, Any] = {"linewidths": 0, "rasterized": True}
     colours = [colour_of(label) for label in labels[is_inside & ~is_alarm].tolist()]
     x, y = in_units(points[is_inside & ~is_alarm]).T
-    ax.scatter(x, y, s=6, c=colours, alpha=0.35, **style)
+    is_crowded = len(x) > FEW_DOTS
+    ax.scatter(x, y, s=6 if is_crowded else 12, c=colours, alpha=0.35 if is_crowded else 0.6, **style)
     if is_alarm.any():
         x, y = in_units(points[is_inside & is_alarm]).T
         ax.scatter(x, y, s=12, c=ALARM, label="alarm", **style)
@@ -193,25 +196,7 @@ def _frame(corners: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 
 def profiles(model: Any, *, ax: Axes | None = None) -> Axes:
-    """Draw a grid of features by clusters: orange where a cluster is above the others, and purple below.
-
-    Parameters
-    ----------
-    model
-        A clusterer, a detector or a monitor.
-    ax
-        Where to draw. By default in a new pyplot figure.
-
-    Examples
-    --------
-    >>> from matplotlib.figure import Figure
-    >>> from evostream import EvolvingGaussianClusterer
-    >>> model = EvolvingGaussianClusterer()
-    >>> model.learn_many(Columns(["flow", "heat"], np.random.default_rng(0).normal(size=(100, 2))))
-    >>> [label.get_text() for label in profiles(model, ax=Figure().subplots()).get_yticklabels()]
-    ['flow', 'heat']
-
-    """
+    """Draw a grid of features by clusters: orange where a cluster is above the others, and purple below."""
     layout = Layout(clusterer_of(model))
     ids, columns = list(layout.clusters)[:MOST_CLUSTERS], np.sort(layout.ranked[:MOST_FEATURES])
     ax = axes_or_new(ax, (SIZE[0], 1.8 + 0.17 * len(columns)))
@@ -232,22 +217,7 @@ def profiles(model: Any, *, ax: Axes | None = None) -> Axes:
 def dendrogram(model: Any, *, ax: Axes | None = None) -> Axes:
     """Draw how the model's components join into clusters, and those into one. `model.cut(k)` cuts this tree.
 
-    Parameters
-    ----------
-    model
-        A clusterer, a detector or a monitor.
-    ax
-        Where to draw. By default in a new pyplot figure.
-
-    Examples
-    --------
-    >>> from matplotlib.figure import Figure
-    >>> from evostream import EvolvingGaussianClusterer
-    >>> rng, model = np.random.default_rng(0), EvolvingGaussianClusterer()
-    >>> model.learn_many(rng.normal(size=(2000, 2)) + rng.choice([0, 20, 100], (2000, 1)))
-    >>> len(dendrogram(model, ax=Figure().subplots()).get_yticklabels())
-    3
-
+    Dormant clusters are left out.
     """
     tree, ax = clusterer_of(model).hierarchy, axes_or_new(ax, SIZE)
     if len(tree.clusters) < 2:
@@ -276,24 +246,7 @@ def dendrogram(model: Any, *, ax: Axes | None = None) -> Axes:
 def history(model: Any, *, log: RunLog | None = None, ax: Axes | None = None) -> Axes:
     """Draw each cluster's life as `model.events` has it: its birth or split, stops, returns and merge.
 
-    Parameters
-    ----------
-    model
-        A clusterer, a detector or a monitor.
-    log
-        If this `RunLog` has had every row that the model has, its stamps take the place of counts.
-    ax
-        Where to draw. By default in a new pyplot figure.
-
-    Examples
-    --------
-    >>> from matplotlib.figure import Figure
-    >>> from evostream import EvolvingGaussianClusterer
-    >>> model = EvolvingGaussianClusterer()
-    >>> model.learn_many(np.random.default_rng(0).normal(size=(100, 2)))
-    >>> history(model, ax=Figure().subplots()).get_xlabel()
-    'samples learned'
-
+    The axis counts samples. Given a `log` that has had all of the model's rows, it shows their stamps.
     """
     clusterer = clusterer_of(model)
     events, now, dormant = clusterer.events, clusterer.n_samples, clusterer.dormant

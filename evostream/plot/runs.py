@@ -55,25 +55,9 @@ READING, BAND, QUIET = "#1f2937", "#cfe3f5", "#e5e7eb"
 
 
 def scores(score: Any, anomaly: Any = None, *, t: Any = None, ax: Axes | None = None) -> Axes:
-    """Draw scores in their order, and mark those that raised an alarm.
+    """Draw the `score` and `anomaly` that `process_many` gave, in their order or at the times `t`.
 
     A long run is drawn as the highest score of each stretch of rows, with its worst alarm.
-
-    Parameters
-    ----------
-    score, anomaly
-        One of each for every sample, as from `process_many`. Scores that are NaN are left out.
-    t
-        The samples' times, as numbers or datetimes. By default they are counted.
-    ax
-        Where to draw. By default in a new pyplot figure.
-
-    Examples
-    --------
-    >>> from matplotlib.figure import Figure
-    >>> scores([0.2, 0.9, 0.3], [False, True, False], ax=Figure().subplots()).get_ylabel()
-    'anomaly score'
-
     """
     values = np.asarray(score, float)
     if values.ndim != 1:
@@ -158,29 +142,9 @@ def overview(
     features: Sequence[Hashable] | None = None,
     figure: FigureBase | None = None,
 ) -> list[Axes]:
-    """Draw a whole run: its readings, scores and operating modes, with the incidents shaded.
+    """Draw the whole run in a `RunLog`: its readings, scores and operating modes, with the incidents shaded.
 
-    Parameters
-    ----------
-    log
-        The `RunLog` of a detector, a monitor or a fleet.
-    key
-        Which key of a fleet.
-    features
-        Those to draw, of the first 1,000. By default the four most to blame.
-    figure
-        An empty figure or subfigure to draw in. By default a new pyplot figure.
-
-    Examples
-    --------
-    >>> from matplotlib.figure import Figure
-    >>> from evostream import Columns, Monitor
-    >>> X = Columns(["flow"], np.random.default_rng(0).normal(size=(500, 1)))
-    >>> monitor, log = Monitor(), RunLog()
-    >>> log.add(monitor, X, None, monitor.process_many(X))
-    >>> [ax.get_title("left") for ax in overview(log, figure=Figure())]
-    ['flow', 'anomaly score', 'operating mode']
-
+    For a fleet, name a `key`. By default the `features` are the four that were blamed most.
     """
     if not require_log(log).rows:
         return [say_empty(_panels(figure, [1.0], log.axis)[0], "No rows")]
@@ -220,24 +184,7 @@ def overview(
 def fleet(source: RunLog | Any, *, ax: Axes | None = None) -> Axes:
     """Draw a lane for each key with its incidents in red: those with an open one first, then the worst.
 
-    Parameters
-    ----------
-    source
-        The `RunLog` of a `PerKey`, or a `PerKey` of monitors, which remember their incidents.
-    ax
-        Where to draw. By default in a new pyplot figure.
-
-    Examples
-    --------
-    >>> from matplotlib.figure import Figure
-    >>> from evostream import Monitor, PerKey
-    >>> X = np.random.default_rng(0).normal(size=(2000, 1))
-    >>> X[1901::2] += 50
-    >>> hosts = PerKey(Monitor(), by="host")
-    >>> hosts.learn_many(X, keys=["a", "b"] * 1000)
-    >>> [label.get_text() for label in fleet(hosts, ax=Figure().subplots()).get_yticklabels()]
-    ['b', 'a']
-
+    `source` is the `RunLog` of a `PerKey`, or a `PerKey` of monitors, which remember their incidents.
     """
     log = source
     if hasattr(source, "by"):

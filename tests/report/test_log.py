@@ -45,10 +45,10 @@ def test_alarms_that_came_without_reasons_are_still_listed():
     assert (log.anomalies[0].row, log.anomalies[0].reasons) == (1100, [])
 
 
-@pytest.mark.parametrize(("sign", "offset"), [(1, 0), (-1, 0), (1, -500)])
-def test_a_skewed_features_usual_range_holds_most_of_its_values(sign, offset):
+@pytest.mark.parametrize(("sign", "offset", "odd"), [(1, 0, 1e6), (1, 0, -50), (-1, 0, 1e6), (1, -500, 1e6)])
+def test_a_skewed_features_usual_range_holds_most_of_its_values(sign, offset, odd):
     values = np.random.default_rng(0).lognormal(3, 1, (3000, 1))
-    values[-1] = 1e6
+    values[-1] = odd
     values = offset + sign * values
     (reason,) = logged(detector(), values, ["amount"]).anomalies[0].reasons
     assert [(values < end).mean() for end in (reason.low, reason.high)] == pytest.approx(
