@@ -67,15 +67,20 @@ def value_text(value: object, band: Sequence[float] | None = None) -> str:
         return "missing"
     if not isinstance(value, float):
         return repr(value)
+    # A tiny amount may be just what is odd, so it must not be rounded to zero.
+    return rounded(value, min(_band_step(band), abs(value) * 10 or math.inf))
+
+
+def _band_step(band: Sequence[float] | None) -> float:
     width = band[-1] - band[0] if band else math.nan
-    return rounded(value, width / 10 if math.isfinite(width) else math.nan)
+    return width / 10 if math.isfinite(width) else math.nan
 
 
 def band_text(band: Sequence[float] | None) -> str:
     """The range that was expected, or nothing if there was none. An end that is infinite is no limit."""
     if not band:
         return ""
-    low, high = (value_text(float(end), band) if math.isfinite(end) else "" for end in (band[0], band[-1]))
+    low, high = (rounded(end, _band_step(band)) if math.isfinite(end) else "" for end in (band[0], band[-1]))
     if low and high:
         return low if low == high else f"{low} to {high}"
     return f"at least {low}" if low else high and f"at most {high}"
@@ -85,6 +90,8 @@ def reason_text(feature: Hashable, seen: object, band: Sequence[float] | None) -
     """
     >>> reason_text("latency", 310.2, (95.1, 112.0, 130.4))
     'latency is 310.2, expected 95.1 to 130.4'
+    >>> reason_text("amount", 0.01, (4.6, 12.3, 33.8))
+    'amount is 0.01, expected 4.6 to 33.8'
     """
     expected = band_text(band)
     return f"{feature} is {value_text(seen, band)}" + (expected and f", expected {expected}")

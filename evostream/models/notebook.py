@@ -7,6 +7,7 @@ from html import escape
 
 from evostream.models.description import OWN_COLUMNS, described
 from evostream.models.learner import Learner
+from evostream.rounding import rounded
 
 SHOWN_CLUSTERS, SHOWN_FEATURES, SHOWN_EVENTS = 20, 8, 5
 
@@ -37,9 +38,10 @@ def summary_html(title: str, learner: Learner, note: str = "") -> str:
 
 
 def _text(value: object) -> object:
+    """A number has four digits, or all those before its point."""
     if value is None or value != value:
         return ""
-    return f"{value:.5g}" if isinstance(value, float) else value
+    return rounded(value, abs(value) / 100) if isinstance(value, float) else value
 
 
 def _row(tag: str, values: Iterable[object]) -> str:

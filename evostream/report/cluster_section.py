@@ -83,7 +83,8 @@ def _usual(layout: Layout, at: int, column: int) -> tuple[str, str]:
     low, usual, high = cluster.low[column], cluster.usual[column], cluster.high[column]
     if np.isnan(usual):
         return "–", ""
-    step = min(usual - low, high - usual) or high - low
+    # A lopsided range needs the digits of its short side, unless that has next to no length.
+    step = max(min(usual - low, high - usual), (high - low) / 10)
     return rounded(usual, step), f"{rounded(low, step)} to {rounded(high, step)}" * bool(high > low)
 
 
@@ -136,6 +137,7 @@ def _chart(layout: Layout, cards: list[dict[str, Any]], rows: np.ndarray) -> dic
         "ids": [card["id"] for card in cards],
         "colours": [card["colour"] for card in cards],
         "shares": [card["share"] for card in cards],
+        "isDormant": [card["is_dormant"] for card in cards],
         "centres": _listed(centres),
         "deviations": _listed(deviations),
         "correlations": correlations.round(2).tolist(),

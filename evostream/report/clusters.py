@@ -93,6 +93,9 @@ class Layout:
         """Round values of a skewed feature, in the user's units, evenly spread between two scaled ones."""
         places = np.arange(TICKS)[:, None] + 0.5 + np.array([-0.5, 0.5]) * TICK_LEEWAY
         ends = self.unscaled(low + (high - low) * places / TICKS, column).tolist()
+        # Many rows may be exactly zero, so it is the tick of its stretch wherever in that it lies.
+        if 0 <= (zero := (self.scaled(0.0, column) - low) / (high - low or 1.0)) < 1:
+            ends[int(zero * TICKS)] = [0.0, 1.0]
         return [_roundest(first, last) for first, last in ends if 0 < last - first < math.inf]
 
     def contrasts(self) -> np.ndarray:

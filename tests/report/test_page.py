@@ -293,6 +293,27 @@ def test_many_clusters_of_nineteen_features_can_be_read_on_a_phone(visit, tmp_pa
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
+def test_a_skewed_feature_is_shown_in_the_users_units(visit, tmp_path):
+    rng, model = np.random.default_rng(0), detector()
+    X = np.column_stack([100 - rng.lognormal(3, 1, 2000), rng.lognormal(4, 1, 2000)])
+    log = logged(model, X, ["balance", "amount"])
+    model.feedback_one({"balance": 80.0, "amount": 1500.0}, anomaly=True)
+    logged(model, np.array([[80.0, 1501]]), ["balance", "amount"], log=log)
+    page = visit(written(tmp_path, model, log))
+    page.fill("#search", "row 2000")
+    page.click("#list button")
+    assert facts(page)["Verdicts on similar rows"] == "raised the score"
+    usual, low, high = map(float, re.findall(r"[\d.]+", page.inner_text("#usual tr:has-text('balance') td")))
+    assert [low, usual, high] == pytest.approx(np.quantile(X[:, 0], [0.1, 0.5, 0.9]), abs=5)
+    page.select_option("#across", label="amount")
+    page.select_option("#up", label="balance")
+    dots, axis = page.locator("#scatter").evaluate("chart => [chart.data[0].x, chart.layout.xaxis]")
+    left = [np.mean(np.array(dots) < place) for place in axis["tickvals"]]
+    ticks = [float(text.replace(",", "")) for text in axis["ticktext"]]
+    assert len(ticks) >= 5
+    assert left == pytest.approx([np.mean(X[:, 1] < tick) for tick in ticks], abs=0.03)
+
+
 @pytest.mark.parametrize("rows", [0, 1])
 @pytest.mark.parametrize("make", [Monitor, detector, lambda: PerKey(detector(), by="host")])
 def test_a_run_with_next_to_no_rows_has_a_page(make, rows, visit, tmp_path):

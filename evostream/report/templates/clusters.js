@@ -3,7 +3,7 @@
 const OUTLINE = Array.from({ length: 73 }, (_, at) => (at * Math.PI) / 36);
 
 function drawClusters(picked) {
-  const { axes, ids, colours, shares, centres, deviations, correlations, dots, isAlarm } = data.clusters;
+  const { axes, ids, colours, shares, centres, deviations, correlations, dots, isAlarm, isDormant } = data.clusters;
   const [across, up] = ["across", "up"].map((id) => Number(byId(id).value));
   const isFlat = across === up;
   const inUnits = (axis, value) => number(axes[axis].ticks ? axes[axis].origin + axes[axis].width * Math.sinh(value) : value, 5);
@@ -29,7 +29,7 @@ function drawClusters(picked) {
       ? { x: steps.map((z) => x + z * width), y: steps.map((z) => shares[at] * Math.exp(-(z ** 2) / 2)) }
       : { x: OUTLINE.map((a) => x + 2 * width * Math.cos(a)), y: OUTLINE.map((a) => y + 2 * height * Math.cos(a - phase)) };
     const look = { opacity: picked === undefined || picked === at ? 1 : 0.15, hoverinfo: "text", hovertext: `cluster ${id}` };
-    const line = { color: colours[at], width: picked === at ? 3 : 1.5 };
+    const line = { color: colours[at], width: picked === at ? 3 : 1.5, dash: isDormant[at] ? "dash" : "solid" };
     traces.push({ ...outline, ...look, name: `cluster ${id}`, mode: "lines", line, fill: "toself", fillcolor: `${colours[at]}1a`, hoveron: "points" });
     if (!isFlat) traces.push({ x: [x], y: [y], ...look, mode: "markers", marker: { color: colours[at], size: 7, symbol: "cross" } });
     ends[0].push(...outline.x);
