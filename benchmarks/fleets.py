@@ -1,8 +1,9 @@
 """What a model for each key costs: time, memory, checkpoints, and the gain from more cores.
 
-python benchmarks/fleets.py [costs] [cores] [workers] [--keys 10000]
+python benchmarks/fleets.py [costs] [cores] [--keys 10000]
 
-`cores` and `workers` time the clock, so run them on a quiet machine. `workers` needs the extra `dask`.
+`cores` gives one batch over all keys to one thread, to two threads and to two Dask workers, and checks that
+the answers are the same. It times the clock, so run it on a quiet machine. It needs the extra `dask`.
 """
 
 import os
@@ -13,11 +14,14 @@ import argparse
 import copy
 import gc
 import importlib
+import itertools
 import multiprocessing
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
+from unittest.mock import patch
 
 import numba
 import numpy as np
@@ -27,7 +31,7 @@ from streams import mixture
 
 from evostream import Monitor, MultivariateGaussianAnomaly, PerKey, load
 
-PARTS = "costs", "cores", "workers"
+PARTS = "costs", "cores"
 KINDS = {"detector": MultivariateGaussianAnomaly, "monitor": Monitor}
 FEATURES, CLUSTERS = 8, 4
 # A young key has had this many rows, half of them in each of two batches, and an old one that many.
@@ -35,8 +39,8 @@ YOUNG_ROWS, OLD_ROWS = 4, 5000
 # Lone models are timed over this many. Copies of an old one must outweigh the freed memory they reuse.
 LONE_MODELS, OLD_COPIES = 100, 1000
 CHANGED_KEYS = 10
-# The job that is shared among cores: so many rows for each key, in batches of that many for each.
-SHARED_ROWS, BATCH_ROWS = 1000, 250
+# The batch that is shared among cores has this many rows for each key.
+BATCH_ROWS = 500
 
 
 def rows(n, n_keys=1):
@@ -105,59 +109,53 @@ def costs(n_keys):
         print_row(name, *(column[name] for column in columns))
 
 
-def timed_scores(fleet, n_keys):
-    X, t, keys = rows(n_keys * SHARED_ROWS, n_keys)
-    parts = [slice(start, start + n_keys * BATCH_ROWS) for start in range(0, len(X), n_keys * BATCH_ROWS)]
-    start = time.perf_counter()
-    scores = [fleet.process_many(X[part], t=t[part], keys=keys[part]).score for part in parts]
-    return time.perf_counter() - start, np.concatenate(scores)
+def timed_batch(kind, n_keys, age, place):
+    """Each key has had `age` rows. They are copies of one key, which saves the time of learning them."""
+    X, t, keys = rows(n_keys * (BATCH_ROWS + 1), n_keys)
+    fleet, old = PerKey(KINDS[kind](), by="host", max_keys=None), KINDS[kind]()
+    t += 60.0 * age
+    if age:
+        old.process_many(rows(age)[0], t=rows(age)[1])
+        for key in range(n_keys):
+            fleet._fleet.models.put(key, copy.deepcopy(old))
+    with place(fleet):
+        # The first row of each key takes its model to a worker, where it then stays.
+        fleet.process_many(X[:n_keys], t=t[:n_keys], keys=keys[:n_keys])
+        start = time.perf_counter()
+        scores = fleet.process_many(X[n_keys:], t=t[n_keys:], keys=keys[n_keys:]).score
+        return time.perf_counter() - start, scores
 
 
-def in_threads(kind, n_keys, n_threads):
-    numba.config.NUMBA_NUM_THREADS, usual = n_threads, numba.config.NUMBA_NUM_THREADS
-    try:
-        return timed_scores(PerKey(KINDS[kind](), by="host", max_keys=None), n_keys)
-    finally:
-        numba.config.NUMBA_NUM_THREADS = usual
+def threads(n):
+    return lambda fleet: patch.object(numba.config, "NUMBA_NUM_THREADS", n)
 
 
 def warm_up():
     """The loading of kernels is paid once for each process, whatever the job's size."""
     for kind in KINDS:
-        in_threads(kind, 2, 1)
-
-
-def compare(n_keys, name, shared):
-    warm_up()
-    print_header(f"{n_keys:,} keys, {n_keys * SHARED_ROWS:,} rows", "one thread, s", f"{name}, s", "speed-up")
-    for kind in KINDS:
-        (alone, expected), (together, found) = in_threads(kind, n_keys, 1), shared(kind)
-        if not np.array_equal(found, expected):
-            raise SystemExit(f"The scores of {name} differ from those of one thread.")
-        print_row(kind, f"{alone:.1f}", f"{together:.1f}", f"{alone / together:.2f}×")
+        timed_batch(kind, 1, OLD_ROWS, nullcontext)
 
 
 def cores(n_keys):
-    n_threads = numba.config.NUMBA_NUM_THREADS
-    compare(n_keys, f"{n_threads} threads", lambda kind: in_threads(kind, n_keys, n_threads))
-
-
-def workers(n_keys):
     from distributed import Client, LocalCluster
 
     from evostream.dask import spread
 
-    def on_workers(kind):
-        with spread(PerKey(KINDS[kind](), by="host", max_keys=None), client) as fleet:
-            return timed_scores(fleet, n_keys)
-
     local = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     # Even with no dashboard the scheduler serves its health, by default on every interface.
     local["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
+    warm_up()
     with LocalCluster(n_workers=2, processes=True, **local) as cluster, Client(cluster) as client:
         client.run(lambda: importlib.import_module("evostream.dask").__name__)
         client.run(warm_up)
-        compare(n_keys, "2 workers", on_workers)
+        print_header(f"{n_keys:,} keys, {BATCH_ROWS} rows each", "one thread", "two threads", "two workers")
+        for kind, age in itertools.product(KINDS, (0, OLD_ROWS)):
+            alone, expected = timed_batch(kind, n_keys, age, threads(1))
+            shared = [timed_batch(kind, n_keys, age, place) for place in (threads(2), spread)]
+            if not all(np.array_equal(scores, expected) for _, scores in shared):
+                raise SystemExit("The scores differ from those of one thread.")
+            name = f"{kind}s after {age:,} rows" if age else f"new {kind}s"
+            print_row(name, f"{alone:.1f} s", *(f"{alone / seconds:.2f}×" for seconds, _ in shared))
 
 
 def main():
@@ -174,8 +172,6 @@ def main():
         costs(arguments.keys)
     if "cores" in parts:
         cores(arguments.keys)
-    if "workers" in parts:
-        workers(arguments.keys)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ import dask
 from distributed import Client, Future, get_client
 
 from evostream.dask.workers import running_workers
-from evostream.models.key_store import Call, KeyStore, Reply
+from evostream.models.key_store import Call, KeyStore, Receiver, Reply, as_it_is
 from evostream.models.per_key import PerKey
 
 # Past this many bytes of calls the models are fetched, which bounds the client's memory and a recovery.
@@ -44,8 +44,8 @@ def spread(fleet: PerKey, client: Client | None = None) -> Iterator[PerKey]:
     --------
     >>> from evostream import Monitor
     >>> fleet = PerKey(Monitor(), by="host")
-    >>> local = {"processes": False, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    >>> with Client(n_workers=2, **local) as client, spread(fleet, client):
+    >>> local = {"processes": True, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    >>> with Client(n_workers=1, **local) as client, spread(fleet, client):
     ...     fleet.learn_many([[12.0], [90.0], [14.0]], keys=["a", "b", "a"])
     >>> fleet["a"].n_rows
     2
@@ -148,7 +148,9 @@ class ClusterStore(KeyStore):
                     shard.keys.remove(key)
                     shard.stale.add(key)
 
-    def run(self, calls: Mapping[Hashable, Call], changes: bool = True) -> dict[Hashable, Reply]:
+    def run(
+        self, calls: Mapping[Hashable, Call], changes: bool = True, receive: Receiver = as_it_is
+    ) -> dict[Hashable, Reply]:
         if not calls:
             return {}
         workers = running_workers(self._client)
@@ -173,7 +175,7 @@ class ClusterStore(KeyStore):
         self._has_warned = bool(left)
         for warning in (warning for response in responses for warning in response.warnings):
             warnings.warn(warning, stacklevel=2)
-        return replies
+        return {key: receive(key, replies[key]) for key in calls}
 
     def local(self) -> KeyStore:
         self._fetch()

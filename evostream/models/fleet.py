@@ -8,22 +8,28 @@ import threading
 import warnings
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from evostream import store
 from evostream.models import clock, memory
+from evostream.models.assembly import Assembly
 from evostream.models.features import Sample
-from evostream.models.key_store import Call, KeyStore, Reply
+from evostream.models.key_store import Call, KeyStore, Receiver, Reply, as_it_is
 from evostream.models.key_table import SAVED_FIELDS, KeyTable, Segment
 from evostream.models.keyed_rows import KeyedRows, Names, read_rows, split_sample, takes_absent_for_zero
-from evostream.models.monitor_answers import Band
-from evostream.models.protocol import BLANK, Batch, KeyedChange, Result
+from evostream.models.protocol import Batch, KeyedChange, Result
 from evostream.models.tables import Columns, require_known
 
-# One key's rows in a batch, and its model's reply to them.
-Part = tuple[Hashable, np.ndarray, Reply]
+
+class Task(NamedTuple):
+    """A batch on its way through the keys."""
+
+    rows: KeyedRows
+    learn: bool
+    want: Collection[str]
+    answers: Assembly
 
 
 class RetiredKeysWarning(UserWarning):
@@ -193,47 +199,46 @@ class Fleet:
                 raise ValueError("A monitor takes no weights. Leave them out.")
             if not learn:
                 self.require_known(rows)
-            parts: list[Part] = []
-            changes: list[KeyedChange] = []
-            if not (learn or self.is_monitor):
-                is_known = np.array([key in self.table.slots for key in rows.keys], bool)
-                parts = self._process(rows, rows.groups(np.flatnonzero(is_known[rows.codes])), False, want)
-            elif rows.keys:
+            if changes_keys := bool(rows.keys) and (learn or self.is_monitor):
                 self._admit(rows, learn)
-                retired = []
-                for segment in self.table.enter(rows.keys, rows.codes, rows.times, learn):
-                    changes += self._retire(segment.retired, rows.stamp)
-                    retired += [key for key, _ in segment.retired]
-                    self._process_segment(rows, segment, learn, want, parts, changes)
-                self._warn(retired, 5)
-            return self._assembled(len(rows.codes), parts, changes, want)
+            banded = tuple(self.features) if self.is_monitor and "expected" in want else None
+            answers = Assembly(len(rows.codes), [name for name in self.model.answers if name in want], banded)
+            task = Task(rows, learn, want, answers)
+            if not changes_keys:
+                is_known = np.array([key in self.table.slots for key in rows.keys], bool)
+                self._process(task, rows.groups(np.flatnonzero(is_known[rows.codes])))
+                return answers.result()
+            retired = []
+            for segment in self.table.enter(rows.keys, rows.codes, rows.times, learn):
+                answers.fleet_changes += self._retire(segment.retired, rows.stamp)
+                retired += [key for key, _ in segment.retired]
+                self._process_segment(task, segment)
+            self._warn(retired, 5)
+            return answers.result()
 
-    def run(self, calls: Mapping[Hashable, Call], changes: bool = True) -> dict[Hashable, Reply]:
+    def run(
+        self, calls: Mapping[Hashable, Call], changes: bool = True, receive: Receiver = as_it_is
+    ) -> dict[Hashable, Reply]:
         if changes:
             self._changed.update(calls)
-        return self.models.run(calls, changes) if calls else {}
+        return self.models.run(calls, changes, receive) if calls else {}
 
-    def _process(
-        self, rows: KeyedRows, groups: dict[Hashable, np.ndarray], learn: bool, want: Collection[str]
-    ) -> list[Part]:
+    def _process(self, task: Task, groups: dict[Hashable, np.ndarray]) -> dict[Hashable, Reply]:
+        rows, learn, want, answers = task
         calls = {key: Call("process", (rows.part(own), learn, want), len(own)) for key, own in groups.items()}
-        replies = self.run(calls, learn or self.is_monitor)
-        return [(key, own, replies[key]) for key, own in groups.items()]
+        replies = self.run(
+            calls, learn or self.is_monitor, lambda key, reply: answers.place(groups[key], reply)
+        )
+        for key, own in groups.items():
+            answers.add(key, own, replies[key].answer)
+        return replies
 
-    def _process_segment(
-        self,
-        rows: KeyedRows,
-        segment: Segment,
-        learn: bool,
-        want: Collection[str],
-        parts: list[Part],
-        changes: list[KeyedChange],
-    ) -> None:
-        """Add to the parts and the changes. A monitor's rows are cut where it may have fallen silent."""
-        table, start = self.table, segment.start
+    def _process_segment(self, task: Task, segment: Segment) -> None:
+        """A monitor's rows are cut where it may have fallen silent."""
+        table, start, rows, answers = self.table, segment.start, task.rows, task.answers
         groups = rows.groups(start + np.flatnonzero(~np.isnan(segment.silent_from)))
         if not self.is_monitor or rows.batch.t is None:
-            parts += self._process(rows, groups, learn, want)
+            self._process(task, groups)
             return
 
         gappy = {
@@ -241,19 +246,18 @@ class Fleet:
         }
         while groups:
             firsts = {key: own[0] - start for key, own in groups.items() if key in gappy}
-            changes += self._missing(
+            answers.fleet_changes += self._missing(
                 rows, segment, {key: (segment.silent_from[row], row) for key, row in firsts.items()}
             )
             cuts = {key: table.first_suspect(key, segment, groups[key] - start) for key in firsts}
-            done = self._process(
-                rows, {key: own[: cuts.get(key)] for key, own in groups.items()}, learn, want
-            )
-            for key, own, reply in done:
-                table.expect(key, reply.overdue_at, rows.times[own[-1]])
-            parts += done
+            heads = {key: own[: cuts.get(key)] for key, own in groups.items()}
+            for key, reply in self._process(task, heads).items():
+                table.expect(key, reply.overdue_at, rows.times[heads[key][-1]])
             groups = {key: groups[key][cut:] for key, cut in cuts.items() if cut < len(groups[key])}
         silent = table.silent_keys(segment.times.max())
-        changes += self._missing(rows, segment, {key: (since, len(segment.times)) for key, since in silent})
+        answers.fleet_changes += self._missing(
+            rows, segment, {key: (since, len(segment.times)) for key, since in silent}
+        )
 
     def _missing(
         self, rows: KeyedRows, segment: Segment, silences: dict[Hashable, tuple[float, int]]
@@ -299,43 +303,6 @@ class Fleet:
         self._lent.difference_update(keys)
         self._changed.difference_update(keys)
         return changes
-
-    def _assembled(
-        self, n: int, parts: list[Part], changes: list[KeyedChange], want: Collection[str]
-    ) -> Result:
-        rows = np.concatenate([own for _, own, _ in parts]) if parts else None
-        columns = {name: np.full(n, BLANK[name]) for name in self.model.answers if name in want}
-        for name, column in columns.items() if parts else ():
-            column[rows] = np.concatenate([reply.answer.columns[name] for _, _, reply in parts])
-        reasons: dict[int, Any] = {}
-        events = []
-        for key, own, (result, _, _) in parts:
-            reasons.update((int(own[row]), shares) for row, shares in result.reasons.items())
-            changes += [
-                KeyedChange(int(own[one.row]), one.event, one.incident, key) for one in result.changes
-            ]
-            events += [(key, event) for _, event in result.events]
-        changes.sort(key=lambda change: change.row)
-        result = Result(columns, dict(sorted(reasons.items())), changes=changes, events=events)
-        return self._with_bands(result, n, parts) if self.is_monitor and "expected" in want else result
-
-    def _with_bands(self, result: Result, n: int, parts: list[Part]) -> Result:
-        """Each key has its own order of features, and perhaps only some of the fleet's."""
-        places = {feature: place for place, feature in enumerate(self.features)}
-        *band, values = wholes = np.full((4, n, len(places)), np.nan)
-        rates = np.zeros(values.shape, bool)
-        alike: dict[tuple[Hashable, ...], list[Part]] = {}
-        for part in parts:
-            alike.setdefault(part[2].features, []).append(part)
-        for features, group in alike.items():
-            # A key has a feature that the fleet lacks only if its model was taught it directly.
-            own = [at for at, feature in enumerate(features) if feature in places]
-            rows = np.concatenate([rows for _, rows, _ in group])
-            cells = rows[:, None], np.array([places[features[at]] for at in own], int)
-            answers = [(*one.expected, one.values, one.rates) for _, _, (one, _, _) in group]
-            for whole, pieces in zip([*wholes, rates], zip(*answers, strict=True), strict=True):
-                whole[cells] = np.concatenate(pieces)[:, own]
-        return result._replace(expected=Band(*band), values=values, rates=rates)
 
     def _admit(self, rows: KeyedRows, adds: bool) -> None:
         """Refuse what any one key would refuse, by trying all the features and a stamp on a blank model."""

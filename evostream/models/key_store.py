@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import pickle
 import threading
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -30,6 +30,14 @@ class Reply(NamedTuple):
     answer: Any
     features: tuple[Hashable, ...]
     overdue_at: float
+
+
+# Given each key's reply as soon as it is there, perhaps in another thread. What it returns is kept instead.
+Receiver = Callable[[Hashable, Reply], Reply]
+
+
+def as_it_is(key: Hashable, reply: Reply) -> Reply:
+    return reply
 
 
 class KeyStore:
@@ -57,13 +65,17 @@ class KeyStore:
         for key in keys:
             self.models.pop(key, None)
 
-    def run(self, calls: Mapping[Hashable, Call], changes: bool = True) -> dict[Hashable, Reply]:
+    def run(
+        self, calls: Mapping[Hashable, Call], changes: bool = True, receive: Receiver = as_it_is
+    ) -> dict[Hashable, Reply]:
         """Make the calls, on all cores if that pays. `changes` is false if they only read the models."""
         n_rows = sum(call.n_rows for call in calls.values())
         is_large = n_rows >= max(THREADED_ROWS, THREADED_ROWS_A_KEY * len(calls))
-        return self.run_in_threads(calls, numba.config.NUMBA_NUM_THREADS if is_large else 1)
+        return self.run_in_threads(calls, numba.config.NUMBA_NUM_THREADS if is_large else 1, receive)
 
-    def run_in_threads(self, calls: Mapping[Hashable, Call], n_threads: int) -> dict[Hashable, Reply]:
+    def run_in_threads(
+        self, calls: Mapping[Hashable, Call], n_threads: int, receive: Receiver = as_it_is
+    ) -> dict[Hashable, Reply]:
         replies: dict[Hashable, Any] = dict.fromkeys(calls)
         waiting, counting = list(calls.items())[::-1], threading.Lock()
 
@@ -81,7 +93,8 @@ class KeyStore:
                     finally:
                         with counting:
                             self.n_samples += model.n_samples - before
-                    replies[key] = Reply(answer, model.features, getattr(model, "overdue_at", math.inf))
+                    reply = Reply(answer, model.features, getattr(model, "overdue_at", math.inf))
+                    replies[key] = receive(key, reply)
             finally:
                 with counting:
                     waiting.clear()  # after an error or an interrupt, the other threads stop too

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
@@ -73,11 +75,14 @@ class KeyedRows(NamedTuple):
 
     def groups(self, rows: np.ndarray) -> dict[Hashable, np.ndarray]:
         """Those of the rows that each key has."""
-        rows = rows[self.codes[rows].argsort(kind="stable")]
-        codes = self.codes[rows]
-        starts = np.flatnonzero(np.diff(codes, prepend=-1)).tolist()
-        bounds = zip(codes[starts].tolist(), starts, [*starts[1:], len(rows)], strict=False)
-        return {self.keys[code]: rows[start:stop] for code, start, stop in bounds}
+        # NumPy sorts short integers by radix, which is several times as fast.
+        codes = self.codes[rows].astype(np.min_scalar_type(len(self.keys)))
+        rows, counts = rows[codes.argsort(kind="stable")], np.bincount(codes)
+        present = np.flatnonzero(counts)
+        bounds = zip(
+            present.tolist(), counts[present].tolist(), counts.cumsum()[present].tolist(), strict=True
+        )
+        return {self.keys[code]: rows[stop - count : stop] for code, count, stop in bounds}
 
     def part(self, rows: np.ndarray) -> Batch:
         """A batch of these rows, which a key's model need not check again."""
@@ -112,7 +117,9 @@ def read_rows(batch: Batch, by: Names, known: Names, model: Any) -> KeyedRows:
         known += tuple(name for name in categorical if known and name not in known)
         names, array = _named(X, known if keys is not None else (), time_key)
         places = [list(names).index(name) for name in by if name in names]
-        rest = Columns([name for name in names if name not in by], np.delete(array, places, axis=1))
+        rest = Columns(
+            [name for name in names if name not in by], np.delete(array, places, axis=1) if places else array
+        )
         found = [array[:, place].tolist() for place in places]
         if keys is None and len(array) and len(found) < len(by):
             raise _no_column(by)
@@ -127,7 +134,7 @@ def read_rows(batch: Batch, by: Names, known: Names, model: Any) -> KeyedRows:
         keys = found[0] if len(found) == len(by) == 1 else list(zip(*found, strict=True))
     kind, times = clock.read_stamps(t, n)
     batch = batch._replace(
-        table=table,
+        table=table._replace(values=np.ascontiguousarray(table.values)),  # or each `take` would copy it all
         t=None if t is None else np.broadcast_to(unmasked(t), n),
         w=None if batch.w is None else clock.read_weights(batch.w, n),
         muted=None if batch.muted is None else np.broadcast_to(batch.muted, n),
@@ -177,13 +184,14 @@ def _given_keys(keys: Any, n: int, width: int) -> list[Any]:
 
 
 def _coded(keys: list[Any], by: Names) -> tuple[list[Hashable], np.ndarray]:
+    distinct: defaultdict[Any, int] = defaultdict(itertools.count().__next__)
     try:
-        distinct = dict.fromkeys(keys)
+        codes = np.fromiter(map(distinct.__getitem__, keys), np.int64, len(keys))
     except TypeError:
         raise _no_key(next((key for key in keys if not isinstance(key, Hashable)), keys[0])) from None
-    codes: dict[Hashable, int] = {}
-    for value in distinct:
-        if (key := plain_key(value)) is None:
-            raise _missing(f"Row {next(row for row, other in enumerate(keys) if other is value)}", by)
-        distinct[value] = codes.setdefault(key, len(codes))
-    return list(codes), np.fromiter(map(distinct.__getitem__, keys), np.int64, len(keys))
+    plain: dict[Hashable, int] = {}
+    places = np.array([plain.setdefault(plain_key(value), len(plain)) for value in distinct], np.int64)
+    codes = codes if len(plain) == len(distinct) else places[codes]
+    if None in plain:
+        raise _missing(f"Row {np.argmax(codes == plain[None])}", by)
+    return list(plain), codes

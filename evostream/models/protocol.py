@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -37,7 +36,7 @@ class Result(NamedTuple):
     """The answers for a batch. Each row was answered before it was learned."""
 
     columns: dict[str, np.ndarray]  # the wanted ones of the model's `answers`, with a value for each row
-    reasons: Mapping[int, Any] = MappingProxyType({})  # for each row with an alarm, each feature's share
+    reasons: Mapping[int, Any] = {}  # for each row with an alarm, each feature's share
     expected: Any = None  # a monitor's `Band`: three arrays of rows by `model.features`
     values: Any = None  # with `expected`, in the same layout: what was judged, a counter as its rate
     rates: Any = None  # and whether each of those values is a rate

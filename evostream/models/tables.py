@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -47,7 +46,7 @@ class Table(NamedTuple):
     values: np.ndarray
     stamps: Any  # the column under time_key, or None
     frame: Any  # the narwhals frame that it came from, or None
-    categories: Mapping[float, Category] = MappingProxyType({})  # those whose codes are among the values
+    categories: Mapping[float, Category] = {}  # those whose codes are among the values
 
     def columns(self, categorical: Collection[Hashable]) -> Columns:
         """With the categories themselves in place of their codes."""
