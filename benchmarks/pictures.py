@@ -30,9 +30,9 @@ from evostream.report import RunLog, write_report
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 DOTS_PER_INCH = 100
 # A palette makes a file a third of the size.
-COLOURS = 128
+COLOURS = 256
 # A gradual split is found a few thousand samples after its halves come to rest.
-STAGE_SAMPLES, SHOWN_SAMPLES = 8000, 500
+STAGE_SAMPLES, SHOWN_SAMPLES = 8000, 250
 # Sources travel for this share of a stage, so that each panel shows where a change has led.
 TRAVEL = 0.5
 # At the default rate the per-feature model's region would be larger than the picture.

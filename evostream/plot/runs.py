@@ -247,13 +247,12 @@ def _draw_readings(ax: Axes, log: RunLog, table: np.ndarray, metric: Metric) -> 
     line = np.column_stack([parts[MIN], parts[MAX]]).ravel()
     ax.plot(x.repeat(2), line, color=READING, lw=0.8, label="reading")
     if band := parts[LOW:]:
-        # A young band is very wide and would flatten the readings, so the frame takes in only most of it.
-        ends = [
-            np.quantile(p[np.isfinite(p)], q)
-            for p, q in zip(band, (0.25, 0.75), strict=True)
-            if np.isfinite(p).any()
-        ]
-        ax.update_datalim([(x[-1], end) for end in ends])
+        # A young band is very wide and would flatten the readings. So the frame goes past the band's
+        # quartile by at most half the readings' own range.
+        reach = np.nan_to_num(np.fmax.reduce(line) - np.fmin.reduce(line)) / 2
+        for sign, edge in zip((-1, 1), band, strict=True):
+            if len(outward := sign * edge[np.isfinite(edge)]):
+                ax.update_datalim([(x[-1], sign * min(outward.max(), np.quantile(outward, 0.75) + reach))])
         ax.autoscale_view()
         low, high = ax.set_ylim(ax.get_ylim())
         ax.fill_between(x, *np.clip(band, low, high), color=BAND, lw=0, label="expected", rasterized=True)
