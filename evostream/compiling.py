@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import serialize
 from numba.core.caching import FunctionCache
 from numba.core.ccallback import CFunc
 from numba.core.runtime import rtsys
@@ -23,6 +24,9 @@ FAST_MATH = {"reassoc", "contract", "nsz"}
 # Code that makes no array needs no reference counts, and is then faster to compile and to call.
 _BARE = {"_nrt": False, "no_rewrites": True}
 
+# To return an array, a kernel looks up its class through this Python function. A Ctrl-C that is handled in
+# there comes out as a SystemError. Behind a cache in C, no Python runs, which is also faster.
+serialize._numba_unpickle = functools.cache(serialize._numba_unpickle)
 
 _PACKAGE = Path(__file__).parent
 _IMPORT = re.compile(r"^from evostream((?:\.\w+)*) import (\([^)]*\)|.*)", re.MULTILINE)

@@ -13,7 +13,7 @@ import ctypes
 import functools
 import struct
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, Any, NamedTuple, Self, TypeVar, cast, dataclass_transform
 
 import numpy as np
@@ -87,17 +87,14 @@ class Packed:
     """
 
     def __init__(self, **values: Any) -> None:
-        cls: type = type(self)
-        layout, fields = _Layout(), _prepared(cls)
-        for name, kind, axes, _ in fields:
-            if axes.aligned and not axes.scratch:
-                values[name] = _aligned(values[name])
-            elif axes.scratch and kind is not np.ndarray:
-                values[name] = 0
-        layout.add(fields, values)
-        self.__dict__.update(
-            values | _table(layout.words), _lengths=layout.lengths, _limits=layout.unchecked()
-        )
+        self._lay_out(values, {})
+
+    def _lay_out(self, values: dict[str, Any], known: dict[str, _Layout]) -> None:
+        """`known` has the layouts of those NamedTuples among the values that were laid out before."""
+        layout = _Layout()
+        layout.add(_prepared(cast(type, type(self))), values, known)
+        own = {"_lengths": layout.lengths, "_limits": layout.unchecked(), "_known": known}
+        self.__dict__.update(values | _table(layout.words) | own)
         self.check()
 
     def check(self) -> None:
@@ -108,16 +105,15 @@ class Packed:
 
     def replace(self, **changes: Any) -> Self:
         """Another with these fields. It shares the other arrays with this one, which it is to succeed."""
-        fields = fields_of(cast(type, type(self)))
-        if all(_is_alike(part, getattr(self, name)) for name, part in changes.items()):
-            # There is nothing to check, so the table is copied, in a tenth of the time.
-            successor, words = object.__new__(type(self)), self.__dict__["_integers"].tolist()
-            for name, kind, axes, word in fields:
-                if name in changes or (axes.scratch and kind is not np.ndarray):
-                    words[word] = changes[name].address() if name in changes else 0
-            successor.__dict__.update(self.__dict__ | changes | _table(words))
-            return successor
-        return type(self)(**{f.name: getattr(self, f.name) for f in fields if not f.axes.scratch} | changes)
+        successor, own = object.__new__(type(self)), self.__dict__
+        values = {
+            f.name: getattr(self, f.name) for f in fields_of(cast(type, type(self))) if not f.axes.scratch
+        }
+        known = {
+            name: part for name, part in own["_known"].items() if changes.get(name, own[name]) is own[name]
+        }
+        successor._lay_out(values | changes, known)
+        return successor
 
     def length(self, axis: str) -> int:
         return self.__dict__["_lengths"][axis]
@@ -153,27 +149,23 @@ class _Layout:
         self.lengths: dict[str, int] = {}
         self.limits: list[tuple[Field, Any]] = []
 
-    def add(self, fields: tuple[Field, ...], values: dict[str, Any]) -> None:
-        """Scratch arrays are made here, once their axes are known, and put in `values`."""
+    def add(self, fields: tuple[Field, ...], values: dict[str, Any], known: dict[str, _Layout]) -> None:
+        """Scratch is made here, once its axes are known, and put in `values`."""
         words, lengths = self.words, self.lengths
         for field in fields:
             name, kind, axes, _ = field
-            if axes.scratch and kind is np.ndarray:
-                blank = np.zeros([lengths[axis] for axis in axes.names], axes.dtype)
-                values[name] = _aligned(blank) if axes.aligned else blank
+            if axes.scratch:
+                shape = [lengths[axis] for axis in axes.names]
+                values[name] = np.zeros(shape, axes.dtype) if kind is np.ndarray else 0
             value = values[name]
+            sizes: Iterable[tuple[str, int]] = ()
             if kind is np.ndarray:
-                shape = value.shape
-                if value.dtype != axes.dtype or len(shape) != len(axes.names):
+                if value.dtype != axes.dtype or value.ndim != len(axes.names):
                     raise ValueError(f"{name} has the wrong type")
-                if value.flags.carray:
-                    words.append(_address(value))
-                    words += shape
-                else:
-                    words += _corner(field, value)
-                for axis, length in zip(axes.names, shape, strict=False):
-                    if lengths.setdefault(axis, length) != length:
-                        raise ValueError(f"{name} has {length} {axis}, not {lengths[axis]}")
+                if axes.aligned:
+                    value = values[name] = _aligned(value)
+                words += (_address(value), *value.shape) if value.flags.carray else _corner(field, value)
+                sizes = zip(axes.names, value.shape, strict=False)
             elif kind is int:
                 words.append(value.__index__())
             elif kind is float:
@@ -181,11 +173,17 @@ class _Layout:
             elif isinstance(value, Packed):
                 words.append(value.address())
                 self.limits += value.__dict__["_limits"]
-                for axis, length in value.__dict__["_lengths"].items():
-                    if lengths.setdefault(axis, length) != length:
-                        raise ValueError(f"{name} has {length} {axis}, not {lengths[axis]}")
+                sizes = value.__dict__["_lengths"].items()
             else:
-                self.add(fields_of(kind), value._asdict())
+                if (part := known.get(name)) is None:
+                    part = known[name] = _Layout()
+                    part.add(fields_of(kind), value._asdict(), {})
+                words += part.words
+                self.limits += part.limits
+                sizes = part.lengths.items()
+            for axis, length in sizes:
+                if lengths.setdefault(axis, length) != length:
+                    raise ValueError(f"{name} has {length} {axis}, not {lengths[axis]}")
             if axes.within:
                 self.limits.append((field, value))
 
@@ -206,12 +204,6 @@ class _Layout:
 def _table(words: list[int]) -> dict[str, Any]:
     table = np.array(words, np.int64)
     return {"_address": _address(table), "_integers": table.data, "_floats": table.view(np.float64).data}
-
-
-def _is_alike(new: Any, old: Any) -> bool:
-    """Whether both are `Packed` with the same axes, and the new one has no index into another part."""
-    own = new.__dict__ if isinstance(new, Packed) and type(new) is type(old) else None
-    return own is not None and own["_lengths"] == old.__dict__["_lengths"] and not own["_limits"]
 
 
 def _address(array: np.ndarray) -> int:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from evostream.cluster.density import Components
+from evostream.compiling import allocating_kernel, kernel
 from evostream.core.cells import Cells
 from evostream.core.marginals import Marginals, PerFeature
 from evostream.core.metric import Metric
-from evostream.core.skew import Skew
+from evostream.core.skew import Skew, to_user
 from evostream.gaussian import matrices
 from evostream.packing import NONE, Axes
 
@@ -56,58 +58,107 @@ def weigh(
 
     `least_shares` are those of the stream that the clusters count as having, even while away.
     """
-    n_features = len(skew.width)
-    # A cell that a migration left without a component counts with the first, as it is light.
-    owner, k, ages = np.maximum(cells.component, 0), components.size, now + 1 - cells.arrival
-    weights = np.bincount(owner, cells.weight, k) + 1e-300
-    age = np.bincount(owner, cells.weight * ages, k) / weights
-    scatter = np.bincount(owner, cells.arrival_scatter + cells.weight * (ages - age[owner]) ** 2, k)
-    total = weights.sum()
-    whole = (scatter + weights * (age - weights @ age / total) ** 2).sum() / total
-    horizon = min(TRUSTED_SPAN, (np.sqrt(12 * whole) + 1) / 2)
-    trust = np.minimum(1.0, (np.sqrt(12 * scatter / weights) + 1) / horizon) ** 2
-    # Mass goes by the rate at which samples come, not by their total, so a lasting change is normal as soon
-    # after a billion samples as after ten thousand.
-    rate = weights / np.maximum(2 * age, horizon)
-    rate /= rate.sum()
-    if least_shares.any():
-        shares = np.bincount(components.cluster + 1, rate, len(least_shares) + 1)[components.cluster + 1]
-        rate *= np.maximum(1.0, np.append(least_shares, 0.0)[components.cluster] / np.maximum(shares, 1e-30))
-    mass = rate * trust / (rate @ trust)
-    # Outliers that are scattered all along make a component too, but a wide one.
-    widths = matrices.diagonal(components.covariance).sum(axis=1) / len(metric.origin)
-    cell_unit = float(np.exp(mass @ np.log(widths)))
-    rarity = np.maximum(1.0, VOUCHING_SHARE / np.maximum(rate, 1e-30)) ** 2
-    penalty = np.minimum(np.maximum(1.0, widths / cell_unit) * rarity / trust, NO_VOUCHING)
-    penalty[components.cluster == NONE] = NO_VOUCHING
-
-    cell_mass = cells.weight * (mass / weights)[owner]
-    inverse = np.minimum(1 / components.deviations(metric), metric.inverse_scale / np.sqrt(cell_unit))
-    usual = _moments(cells.in_user_units(n_features), cell_mass)
-    tails = np.zeros((4, n_features))
+    n_features, widths = len(skew.width), matrices.diagonal(components.covariance).mean(axis=1)
+    members = cells.weight, cells.arrival, cells.arrival_scatter, cells.component
+    mass, penalty, cell_mass, cell_unit = _masses(*members, components.cluster, widths, least_shares, now)
+    inverse = np.minimum(1 / components.deviations(metric), metric.inverse_scale / math.sqrt(cell_unit))
+    usual, tails = _spread(cells.in_user_units(n_features), cell_mass), np.zeros((4, n_features))
     if skew.width.any():
-        mean, inverse_deviation = _moments(cells.in_features(n_features), cell_mass)
-        tails[0] = skew.to_user(mean)
-        tails[1] = inverse_deviation * skew.slope(tails[0]) * (skew.width > 0)
-        inside = np.minimum(np.maximum(skew.origin, marginals.low), marginals.high)
-        is_outside = (skew.width > 0) & (inside != skew.origin)
-        tails[2] = np.where(is_outside, inside, 0.0)
-        tails[3] = is_outside / np.where(is_outside, skew.origin - inside, 1.0)
-    sample_weight = float(total / components.weight.sum())
+        _tails(
+            *_spread(cells.in_features(n_features), cell_mass), *skew, marginals.low, marginals.high, tails
+        )
+    sample_weight = float(cells.weight.sum() / components.weight.sum())
     found = Trust(mass, penalty, inverse, cell_unit, sample_weight, *usual, *tails)
     return found, cell_mass.astype(np.float32)
 
 
-def _moments(cells: Cells, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    factor = mass / cells.weight
-    held = cells.observed * factor[:, None]
-    total, anchor = (
-        held.sum(axis=0) + 1e-300,
-        cells.mean[cells.observed.argmax(axis=0), np.arange(held.shape[1])],
-    )
-    # Centre first, so that a constant feature has exactly no variance.
-    mean = anchor + (held * (cells.mean - anchor)).sum(axis=0) / total
-    variance = (
-        factor @ matrices.diagonal(cells.scatter) + (held * (cells.mean - mean) ** 2).sum(axis=0)
-    ) / total
-    return mean, 1 / np.sqrt(np.where(variance > 1e-280, variance, np.inf))
+@allocating_kernel
+def _masses(
+    weights: np.ndarray,
+    arrivals: np.ndarray,
+    arrival_scatters: np.ndarray,
+    owners: np.ndarray,
+    clusters: np.ndarray,
+    widths: np.ndarray,
+    least_shares: np.ndarray,
+    now: int,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+    """The components' masses and penalties, the cells' masses, and the typical component's width."""
+    c, k = len(weights), len(widths)
+    totals, ages, scatters = np.zeros(k + 1), np.zeros(k + 1), np.zeros(k + 1)  # the last is of them all
+    for cell in range(c):
+        # A cell that a migration left without a component counts with the first, as it is light.
+        for part in (max(owners[cell], 0), k):
+            delay, before = now + 1 - arrivals[cell] - ages[part], totals[part]
+            totals[part] += weights[cell]
+            ages[part] += delay * weights[cell] / totals[part]
+            scatters[part] += arrival_scatters[cell] + before * (weights[cell] / totals[part]) * delay**2
+    horizon = min(TRUSTED_SPAN, (math.sqrt(12 * scatters[k] / totals[k]) + 1) / 2)
+    rates, trusts, masses, shares = np.empty(k), np.empty(k), np.empty(k), np.zeros(len(least_shares) + 1)
+    all_rates = trusted = log_width = 0.0
+    for part in range(k):
+        totals[part] += 1e-300
+        trusts[part] = min(1.0, (math.sqrt(12 * scatters[part] / totals[part]) + 1) / horizon) ** 2
+        # Mass goes by the rate at which samples come, not by their total, so a lasting change is normal as
+        # soon after a billion samples as after ten thousand.
+        rates[part] = totals[part] / max(2 * ages[part], horizon)
+        all_rates += rates[part]
+        shares[clusters[part]] += rates[part]
+    for part in range(k):
+        least = 0.0 if clusters[part] == NONE else least_shares[clusters[part]]
+        rates[part] *= max(1 / all_rates, least / max(shares[clusters[part]], 1e-30 * all_rates))
+        trusted += rates[part] * trusts[part]
+    for part in range(k):
+        masses[part] = rates[part] * trusts[part] / trusted
+        log_width += masses[part] * math.log(widths[part])
+    penalties, cell_masses, unit = np.empty(k), np.empty(c), math.exp(log_width)
+    for part in range(k):
+        rarity = max(1.0, VOUCHING_SHARE / max(rates[part], 1e-30)) ** 2
+        # Outliers that are scattered all along make a component too, but a wide one.
+        penalty = max(1.0, widths[part] / unit) * rarity / trusts[part]
+        penalties[part] = NO_VOUCHING if clusters[part] == NONE else min(penalty, NO_VOUCHING)
+    for cell in range(c):
+        cell_masses[cell] = weights[cell] / totals[max(owners[cell], 0)] * masses[max(owners[cell], 0)]
+    return masses, penalties, cell_masses, unit
+
+
+def _spread(cells: Cells, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each feature's mean and reciprocal deviation, where the cells count by those masses."""
+    moments = cells.observed, cells.mean, matrices.diagonal(cells.scatter)
+    return _pooled(mass / cells.weight, *(np.array(values, order="C") for values in moments))
+
+
+@allocating_kernel
+def _pooled(
+    factors: np.ndarray, observed: np.ndarray, means: np.ndarray, scatters: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    d = means.shape[1]
+    total, mean, spread = np.zeros(d), np.zeros(d), np.zeros(d)
+    for cell in range(len(factors)):
+        for j in range(d):
+            added, gap = factors[cell] * observed[cell, j], means[cell, j] - mean[j]
+            share = added / (total[j] + added) if added > 0 else 0.0
+            spread[j] += factors[cell] * scatters[cell, j] + total[j] * share * gap * gap
+            total[j], mean[j] = total[j] + added, mean[j] + share * gap
+    for j in range(d):
+        spread[j] = math.sqrt(total[j] / spread[j]) if spread[j] > 1e-280 * total[j] > 0 else 0.0
+    return mean, spread
+
+
+@kernel
+def _tails(
+    mean: np.ndarray,
+    inverse_deviation: np.ndarray,
+    origin: np.ndarray,
+    width: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+    tails: np.ndarray,
+) -> None:
+    """Fill the last four fields of `Trust` for the skewed features, from their working moments."""
+    for j in range(len(mean)):
+        tails[0, j], inside = to_user(mean[j], origin[j], width[j]), min(max(origin[j], low[j]), high[j])
+        if width[j]:
+            tails[1, j] = inverse_deviation[j] / math.hypot(tails[0, j] - origin[j], width[j])
+        if width[j] and inside != origin[j]:
+            tails[2, j], tails[3, j] = inside, 1 / (origin[j] - inside)

@@ -32,9 +32,9 @@ class MergeRule(NamedTuple):
     threshold: float
     device: str
 
-    def edges(self, mixture: Mixture, pairs: tuple[np.ndarray, np.ndarray]) -> Edges:
+    def edges(self, mixture: Mixture, pairs: tuple[np.ndarray, np.ndarray], is_guarded: bool = True) -> Edges:
         # Two samples of one Gaussian are d apart by the guard's measure, so its bound grows with d.
-        guard = GUARD_BOUND + 2 * mixture.means.shape[1] if self.threshold < math.inf else False
+        guard = is_guarded and self.threshold < math.inf and GUARD_BOUND + 2 * mixture.means.shape[1]
         return find_edges(
             mixture.weights + 1,
             mixture.means,
@@ -85,7 +85,8 @@ def _cliques_worth_merging(
     """One round: a clique for each Gaussian, by at most that many edges. None if no edge is worth taking."""
     if most <= 0:
         return None
-    edges = rule.edges(mixture, neighbours.pairs_of(mixture.near, np.zeros(mixture.size, np.int64)))
+    pairs = neighbours.pairs_of(mixture.near, np.zeros(mixture.size, np.int64))
+    edges = rule.edges(mixture, pairs, is_guarded=False)  # the likelihood refuses those that are far apart
     taken, losses = worth_merging(cells, mixture, edges)
     if not len(taken):
         return None

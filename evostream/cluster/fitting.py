@@ -6,8 +6,10 @@ import math
 
 import numpy as np
 
-from evostream.compiling import allocating_kernel
+from evostream.compiling import allocating_kernel, subroutine
 from evostream.core.metric import WIDE
+from evostream.gaussian.matrices import add_square
+from evostream.packing import NONE
 
 # A cell's share in a component counts as none below e to this power.
 NEGLIGIBLE_LOG_SHARE = -8.0
@@ -40,16 +42,10 @@ def pool_shares(
             group, share = owners[member, rank], shares[member, rank]
             if share == 0:
                 continue
-            root = math.sqrt(share * weights[member])
+            root = math.sqrt(weights[member])
             for j in range(d):
                 gap[j] = root * (means[member, j] - mean[group, j])
-            for row in range(entries // d):
-                start, along = np.uintp(row * d), gap[row]
-                for j in range(d):
-                    at = start + np.uintp(j)
-                    scatter[group, at] += share * scatters[member, at] + gap[j] * (
-                        along if entries > d else gap[j]
-                    )
+            add_square(scatter[group], scatters[member], gap, share)
     return total, mean, scatter
 
 
@@ -107,29 +103,16 @@ def assign(
     A cell is compared only with `shortlists[groups[cell]]`. Its fit is the mean log density of its samples,
     which its moments give exactly. Components that are no cell's best go, and the rest are numbered anew.
     """
-    (c, d), entries, m = places.shape, scatters.shape[1], shortlists.shape[1]
+    (c, d), m = places.shape, shortlists.shape[1]
     best, owners, shares = np.empty(c, np.int64), np.empty((c, m), np.int64), np.empty((c, m))
     names, gap, tops = np.zeros(len(means), np.int64), np.empty(d), np.empty(c)
     for cell in range(c):
         tops[cell], best[cell] = -math.inf, groups[cell]
         for rank in range(m):
-            part, distance, spread = shortlists[groups[cell], rank], 0.0, 0.0
-            for j in range(d):
-                gap[j] = places[cell, j] - means[part, j]
-            if entries == d:
-                for j in range(d):
-                    distance += precisions[part, j] * gap[j] * gap[j]
-            else:
-                for row in range(d):
-                    along = 0.0
-                    for j in range(d):
-                        along += precisions[part, np.uintp(row * d + j)] * gap[j]
-                    distance += along * gap[row]
-            fit = log_peaks[part] - distance / 2
+            part = shortlists[groups[cell], rank]
+            fit = log_peaks[part] - _distance(places[cell], means[part], precisions[part], gap) / 2
             if fit > tops[cell] + NEGLIGIBLE_LOG_SHARE:
-                for entry in range(entries):
-                    spread += precisions[part, entry] * scatters[cell, entry]
-                fit -= spread / (2 * weights[cell])
+                fit -= _dot(precisions[part], scatters[cell]) / (2 * weights[cell])
             owners[cell, rank], shares[cell, rank] = part, fit
             if fit > tops[cell]:
                 tops[cell], best[cell] = fit, part
@@ -147,3 +130,53 @@ def assign(
         for rank in range(m):
             shares[cell, rank] /= total
     return best, owners, shares, k
+
+
+@allocating_kernel
+def adopt_strays(
+    labels: np.ndarray,
+    weights: np.ndarray,
+    places: np.ndarray,
+    scatters: np.ndarray,
+    clusters: np.ndarray,
+    log_peaks: np.ndarray,
+    means: np.ndarray,
+    precisions: np.ndarray,
+    gate: float,
+) -> None:
+    """Label each cell that has none with its best component's cluster, if its samples are within the gate."""
+    gap = np.empty(places.shape[1])
+    for cell in range(len(labels)):
+        top = -math.inf
+        for part in range(len(clusters) if labels[cell] == NONE else 0):
+            distance = _distance(places[cell], means[part], precisions[part], gap)
+            distance += _dot(precisions[part], scatters[cell]) / weights[cell]
+            if clusters[part] != NONE and log_peaks[part] - distance / 2 > top:
+                top, labels[cell] = (
+                    log_peaks[part] - distance / 2,
+                    clusters[part] if distance < gate else NONE,
+                )
+
+
+@subroutine
+def _distance(place: np.ndarray, mean: np.ndarray, precision: np.ndarray, gap: np.ndarray) -> float:
+    """Mahalanobis's, squared. `gap` is scratch."""
+    d, total = len(gap), 0.0
+    for j in range(d):
+        gap[j] = place[j] - mean[j]
+    for j in range(d if len(precision) == d else 0):
+        total += precision[j] * gap[j] * gap[j]
+    for row in range(d if len(precision) > d else 0):
+        along = 0.0
+        for j in range(d):
+            along += precision[np.uintp(row * d + j)] * gap[j]
+        total += along * gap[row]
+    return total
+
+
+@subroutine
+def _dot(first: np.ndarray, second: np.ndarray) -> float:
+    total = 0.0
+    for entry in range(len(first)):
+        total += first[entry] * second[entry]
+    return total

@@ -11,8 +11,9 @@ from evostream.cluster import joining, noise
 from evostream.cluster.components import MergeRule
 from evostream.cluster.mixture import Mixture
 from evostream.cluster.separation import measure_boundaries
-from evostream.core import neighbours
+from evostream.compiling import allocating_kernel
 from evostream.core.metric import WhitenedCells
+from evostream.packing import NONE
 
 # No group lasts beyond this height, so that two clusters which are surely two never count as one.
 LATEST_END = 6.7
@@ -40,35 +41,26 @@ class Hierarchy(NamedTuple):
 
         The heaviest of the noise become clusters once the joins are all undone.
         """
-        lacking = k - len(self.joins) - 1
-        leaders = _leaders(self.size, self.joins[: max(-lacking, 0)])
-        is_cluster = leaders == np.arange(self.size)
-        is_cluster[self.noise[max(lacking, 0) :]] = False
-        return neighbours.renumbering(is_cluster)[leaders]
+        return _cut(self.joins, self.noise, k)
 
 
 def build_hierarchy(cells: WhitenedCells, mixture: Mixture, rule: MergeRule) -> Hierarchy:
     if mixture.size == 1:
         return Hierarchy(np.empty((0, 2), np.int64), np.empty(0), np.empty(0, np.int64), np.ones(1, np.int64))
-    kept = np.flatnonzero(~noise.is_background(mixture))
-    boundaries, weights = measure_boundaries(cells, mixture, rule), mixture.weights[kept]
-    if len(kept) < mixture.size:
-        boundaries = boundaries[np.ix_(kept, kept)]
-    joins, heights, touches = joining.join_groups(boundaries, weights, mixture.levels()[kept], mixture.plane)
+    weights, boundaries = (
+        mixture.weights * ~noise.is_background(mixture),
+        measure_boundaries(cells, mixture, rule),
+    )
+    joins, heights, touches = joining.join_groups(boundaries, weights, mixture.levels, mixture.plane)
     heights, is_within = _most_lasting(joins, heights, touches, weights / weights.sum(), mixture.plane)
-
-    leaders = _leaders(len(kept), joins[is_within])
-    is_stray = noise.are_strays(np.bincount(leaders, weights))[leaders]
-    joins, is_left = _without(joins, is_stray)
-    heights, is_within = heights[is_left], is_within[is_left]
+    is_noise, is_left = _drop_strays(joins, is_within, weights)
     order = np.lexsort((heights, ~is_within))
-    is_noise = np.ones(mixture.size, bool)
-    is_noise[kept] = is_stray
-    heaviest = (-mixture.weights).argsort(kind="stable")
-    levels = _levels(heights[order], 1 + int(np.count_nonzero(~is_within)))
-    return Hierarchy(kept[joins[order]], heights[order], heaviest[is_noise[heaviest]], levels)
+    order, heaviest = order[is_left[order]], (-mixture.weights).argsort(kind="stable")
+    heights, default = heights[order], 1 + len(order) - np.count_nonzero(is_within[order])
+    return Hierarchy(joins[order], heights, heaviest[is_noise[heaviest]], _levels(heights, default))
 
 
+@allocating_kernel
 def _most_lasting(
     joins: np.ndarray, heights: np.ndarray, touches: np.ndarray, shares: np.ndarray, plane: float
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -77,52 +69,72 @@ def _most_lasting(
     A group lasts from the join that makes it to the one that absorbs it. As in HDBSCAN, the clusters are
     the groups that have the greatest sum of weight times lifetime. Groups that do not touch are never one.
     """
-    k, share = len(shares), shares.tolist()
-    births, worth = [0.0] * k, [0.0] * k  # of each group, and of the best clusters inside it
-    is_whole, allowance = [True] * k, ERRORS_FOR_PARTS * math.sqrt(plane)
-    made_by: list[list[int]] = [[] for _ in range(k)]
-    risen, is_within = np.empty(k - 1), np.zeros(k - 1, bool)
-
-    def end(group: int, height: float) -> None:
-        latest = LATEST_END + allowance * math.log(len(made_by[group]) + 1) * (1 - share[group])
-        own = share[group] * (min(height, latest) - births[group])
-        if own >= worth[group] and births[group] < latest and is_whole[group]:
-            worth[group], is_within[made_by[group]] = own, True
-
-    for step, ((p, q), height) in enumerate(zip(joins.tolist(), heights.tolist(), strict=True)):
-        risen[step] = height = max(height, births[p], births[q])
-        end(p, height)
-        end(q, height)
-        share[p], worth[p], births[p] = share[p] + share[q], worth[p] + worth[q], height
-        is_whole[p] &= is_whole[q] and touches[step] > 0
-        made_by[p] += [*made_by[q], step]
-    end(0, np.inf)
+    k, n, allowance = len(shares), len(joins), ERRORS_FOR_PARTS * math.sqrt(plane)
+    # For each group: `worth` is that of the best clusters inside it.
+    share, births, worth, n_joins, gaps = shares.copy(), np.zeros(k), np.zeros(k), np.zeros(k), np.zeros(k)
+    risen, is_within, made = np.empty(n), np.zeros(n, np.bool_), np.empty(n, np.int64)
+    for step in range(n + 1 if n else 0):
+        p, q = (joins[step, 0], joins[step, 1]) if step < n else (joins[-1, 0], joins[-1, 0])
+        height = max(heights[step], births[p], births[q]) if step < n else math.inf
+        for group in (p, q):
+            latest = LATEST_END + allowance * math.log(n_joins[group] + 1) * (1 - share[group])
+            own = share[group] * (min(height, latest) - births[group])
+            is_best = own >= worth[group] and births[group] < latest and not gaps[group]
+            worth[group] = own if is_best else worth[group]
+            for earlier in range(step):
+                is_within[earlier] |= is_best and made[earlier] == group
+                made[earlier] = p if made[earlier] == group else made[earlier]
+        if step < n:
+            share[p], worth[p], births[p] = share[p] + share[q], worth[p] + worth[q], height
+            n_joins[p], gaps[p] = n_joins[p] + n_joins[q] + 1, gaps[p] + gaps[q] + (touches[step] <= 0)
+            risen[step], made[step] = height, p
     return risen, is_within
 
 
-def _leaders(k: int, joins: np.ndarray) -> np.ndarray:
-    """The component that stands for each one's group after these joins."""
-    leaders = list(range(k))
-    for p, q in reversed(joins.tolist()):
-        leaders[q] = leaders[p]
-    return np.array(leaders)
+@allocating_kernel
+def _drop_strays(
+    joins: np.ndarray, is_within: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which components are noise, and which joins are left without them. Those are renamed in place."""
+    k = len(weights)
+    leaders, totals, is_noise = np.arange(k), np.zeros(k), np.empty(k, np.bool_)
+    for step in range(len(joins) - 1, -1, -1):
+        if is_within[step]:
+            leaders[joins[step, 1]] = leaders[joins[step, 0]]
+    for part in range(k):
+        totals[leaders[part]] += weights[part]
+    least, is_left = noise.least_weight(totals), np.empty(len(joins), np.bool_)
+    for part in range(k):
+        is_noise[part] = totals[leaders[part]] < least
+        leaders[part] = NONE if is_noise[part] else part
+    for step in range(len(joins)):
+        p, q = leaders[joins[step, 0]], leaders[joins[step, 1]]
+        leaders[joins[step, 0]] = q if p == NONE else p
+        joins[step, 0], joins[step, 1], is_left[step] = p, q, p != NONE and q != NONE
+    return is_noise, is_left
 
 
-def _without(joins: np.ndarray, is_dropped: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The joins among the other components, and which of the joins those are."""
-    standing = np.where(is_dropped, -1, np.arange(len(is_dropped))).tolist()
-    renamed = np.empty_like(joins)
-    for step, (p, q) in enumerate(joins.tolist()):
-        renamed[step] = standing[p], standing[q]
-        standing[p] = standing[p] if standing[p] >= 0 else standing[q]
-    is_left = renamed.min(axis=1) >= 0
-    return renamed[is_left], is_left
+@allocating_kernel
+def _cut(joins: np.ndarray, noise: np.ndarray, k: int) -> np.ndarray:
+    leaders, lacking = np.arange(len(joins) + 1 + len(noise)), k - len(joins) - 1
+    for step in range(-lacking - 1, -1, -1):
+        leaders[joins[step, 1]] = leaders[joins[step, 0]]
+    for rank in range(max(lacking, 0), len(noise)):
+        leaders[noise[rank]] = NONE
+    numbers, count = np.empty(len(leaders), np.int64), 0
+    for part in range(len(leaders)):
+        numbers[part], count = count, count + (leaders[part] == part)
+    for part in range(len(leaders)):
+        leaders[part] = NONE if leaders[part] == NONE else numbers[leaders[part]]
+    return leaders
 
 
 def _levels(heights: np.ndarray, default: int) -> np.ndarray:
     """The default, then the other numbers of clusters by how long they last."""
-    lifetimes = np.maximum.accumulate(heights)
-    lifetimes[1:] -= lifetimes[:-1].copy()
-    order = (-lifetimes).argsort(kind="stable")
-    counts = (len(heights) + 1 - order)[lifetimes[order] >= SUPPORTED]
-    return np.append(default, counts[counts != default])
+    lifetimes, highest = {}, 0.0
+    for step, height in enumerate(heights.tolist()):
+        if height - highest >= SUPPORTED:
+            lifetimes[len(heights) + 1 - step] = height - highest
+        highest = max(highest, height)
+    lifetimes[default] = math.inf
+    return np.array(sorted(lifetimes, key=lambda count: -lifetimes[count]))

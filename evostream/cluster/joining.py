@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from evostream.cluster.separation import BANK, CONTACT, TOUCH, VALLEY
-from evostream.compiling import kernel
+from evostream.compiling import allocating_kernel
 
 # An empty valley shows at least this many errors, however light the groups.
 EMPTY_VALLEY = 10.5
@@ -24,33 +24,22 @@ ISOLATION_ERRORS = 0.75
 VALLEY_FADING, MIXING_ERRORS = 0.2, 1.0
 
 
+@allocating_kernel
 def join_groups(
-    boundaries: np.ndarray, weights: np.ndarray, levels: np.ndarray, plane: float
+    sums: np.ndarray, weights: np.ndarray, levels: np.ndarray, plane: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The k − 1 joins in order, their separations, and their touches. In a join (p, q), p stands for both."""
-    k = len(weights)
-    joins, (heights, touches) = np.empty((k - 1, 2), np.int64), np.empty((2, k - 1))
-    groups = np.array([np.ones(k), weights, weights * levels]).T.copy()
-    factors = plane**VALLEY_FADING, BRIDGE_ERRORS, ISOLATION_ERRORS, MIXING_ERRORS * (1 - plane), EMPTY_VALLEY
-    sums = boundaries.copy()
-    _agglomerate(sums, groups, weights.sum(), np.array(factors), np.empty((k, k)), joins, heights, touches)
-    return joins, heights, touches
+    """The joins in order, their separations, and their touches. In a join (p, q), p stands for both.
 
-
-@kernel
-def _agglomerate(
-    sums: np.ndarray,
-    groups: np.ndarray,
-    total: float,
-    factors: np.ndarray,
-    separations: np.ndarray,
-    joins: np.ndarray,
-    heights: np.ndarray,
-    touched: np.ndarray,
-) -> None:
-    """`sums` (k, k, 4) are the boundaries. `groups` (k, 3) hold parts, weight and weight × level."""
-    k, last, least_empty = len(groups), -1, factors[4]
-    for step in range(k - 1):
+    `sums` (k, k, 4) are the boundaries, and are overwritten. Components with no weight are left out.
+    """
+    k, n_joins, last, total = len(weights), -1, -1, 0.0
+    groups, separations = np.empty((k, 3)), np.empty((k, k))  # a group has parts, weight and weight × level
+    for p in range(k):
+        groups[p, 0], groups[p, 1], groups[p, 2] = weights[p] > 0, weights[p], weights[p] * levels[p]
+        n_joins, total = n_joins + (weights[p] > 0), total + weights[p]
+    joins, heights, touched = np.empty((n_joins, 2), np.int64), np.empty(n_joins), np.empty(n_joins)
+    fading = plane**VALLEY_FADING
+    for step in range(n_joins):
         kept, gone, least = 0, 0, math.inf
         for p in range(k):
             for q in range(p + 1, k if groups[p, 0] else 0):
@@ -60,16 +49,17 @@ def _agglomerate(
                     touches, contact = sums[p, q, TOUCH], sums[p, q, CONTACT]
                     lighter = min(groups[p, 1], groups[q, 1])
                     mixed = groups[p, 1] * groups[q, 1] / total
-                    apart = factors[2] * math.log(lighter / contact) + factors[3] * math.log(mixed / contact)
-                    empty = max(least_empty, math.sqrt(lighter))  # what a valley with nothing in it shows
+                    apart = ISOLATION_ERRORS * math.log(lighter / contact)
+                    apart += MIXING_ERRORS * (1 - plane) * math.log(mixed / contact)
+                    empty = max(EMPTY_VALLEY, math.sqrt(lighter))  # what a valley with nothing in it shows
                     if touches > 0:
                         level = min(groups[p, 2] / groups[p, 1], groups[q, 2] / groups[q, 1])
                         bridge = min(max(level - sums[p, q, BANK] / touches, 0.0), DEEPEST_BRIDGE)
-                        apart += min(factors[0] * sums[p, q, VALLEY] / touches + factors[1] * bridge, empty)
+                        apart += min(fading * sums[p, q, VALLEY] / touches + BRIDGE_ERRORS * bridge, empty)
                         # A shape of many parts has had many chances of a gap.
-                        separations[p, q] = apart - factors[0] * math.log(groups[p, 0] + groups[q, 0] - 1)
+                        separations[p, q] = apart - fading * math.log(groups[p, 0] + groups[q, 0] - 1)
                     else:
-                        separations[p, q] = max(apart + empty, least_empty)
+                        separations[p, q] = max(apart + empty, EMPTY_VALLEY)
                 if gone == 0 or separations[p, q] < least:
                     kept, gone, least = p, q, separations[p, q]
         joins[step, 0], joins[step, 1], heights[step], last = kept, gone, least, kept
@@ -81,3 +71,4 @@ def _agglomerate(
             for entry in range(4):
                 sums[kept, other, entry] += sums[gone, other, entry]
                 sums[other, kept, entry] = sums[kept, other, entry]
+    return joins, heights, touched

@@ -51,6 +51,7 @@ class Mixture:
         """The share of the dimensions that a plane has."""
         return min(1.0, 2 / self.n_varying)
 
+    @cached_property
     def levels(self) -> np.ndarray:
         """The log of each one's peak density in a plane through it, which compares alike at any width."""
         return self.plane * self.inverse[1]

@@ -6,6 +6,7 @@ import numpy as np
 
 from evostream.cluster import following
 from evostream.cluster.tracks import AT_REST, DISTURBED, MOVING, Tracks
+from evostream.cluster.trends import EMPTY_WEIGHT, Trends
 from evostream.core.cells import Cells
 from evostream.gaussian import matrices
 from evostream.packing import NONE
@@ -33,13 +34,10 @@ NOISE_AGE = 3.0
 # A cluster that has been dormant keeps the share of the stream that it had, up to this: enough to be normal.
 DORMANT_SHARE = 0.2
 
-# Stands for a cluster whose cells have all been pooled into others. Its square is still above zero.
-EMPTY_WEIGHT = 1e-100
-
 
 def forget(cells: Cells, tracks: Tracks, now: int) -> Cells:
     """Shorten the memory of the clusters that move, and of those that they touch."""
-    moving = np.flatnonzero(tracks.motion == MOVING)
+    moving = (tracks.motion == MOVING).nonzero()[0]
     if not len(moving):
         return cells
     owner = cells.cluster % (tracks.size + 1)
@@ -65,60 +63,48 @@ def _are_touching(tracks: Tracks, others: np.ndarray, cluster: int) -> np.ndarra
     return np.hypot.reduce(gaps, axis=1, initial=0.0) < TOUCHING
 
 
-def aimed(tracks: Tracks, clusters: Cells, variances: np.ndarray) -> Tracks:
+def aimed(tracks: Tracks, trends: Trends) -> Tracks:
     """With where the clusters are, how wide, and how often each gets a sample."""
     # A centre from few samples is itself off, by as much as an average of residuals may be.
-    seen = np.maximum(_distinct(clusters)[:, None] * clusters.observed / clusters.weight[:, None], 1e-9)
-    inflation = np.where(tracks.motion[:, None] == MOVING, 1.0, 1 + 2 * following.WATCH_SAMPLES / seen)
-    interval = np.maximum(clusters.span / clusters.samples, 1.0)
+    doubt = 2 * following.WATCH_SAMPLES * (tracks.motion != MOVING)[:, None] / (trends.seen + 1e-9)
+    dormant_share = tracks.is_dormant * np.minimum(1 / trends.interval, DORMANT_SHARE)
     return tracks._replace(
-        centre=clusters.mean,
-        interval=interval,
-        least_share=np.maximum(
-            tracks.least_share, tracks.is_dormant * np.minimum(1 / interval, DORMANT_SHARE)
-        ),
-        inverse_scale=1 / np.sqrt(variances) / np.sqrt(inflation),
+        centre=trends.mean,
+        interval=trends.interval,
+        least_share=np.maximum(tracks.least_share, dormant_share),
+        inverse_scale=1 / np.sqrt(trends.variance) / np.sqrt(1 + doubt),
     )
 
 
-def set_in_motion(cells: Cells, clusters: Cells, tracks: Tracks) -> tuple[Tracks, Cells | None]:
+def set_in_motion(cells: Cells, trends: Trends, tracks: Tracks) -> tuple[Tracks, Cells | None]:
     """Start following the clusters that have changed, and stop for those that have settled.
 
     A cluster that moved unnoticed has left a streak. Its velocity is the slope of its samples on their
     arrival, and the cells' moments are enough to carry every sample along it to the latest. Returns
     the cells too, if that has changed any.
     """
+    evidence = (3 - trends.seen) * np.log1p(-trends.explained)
+    is_trend = (evidence > TREND_EVIDENCE) & (trends.explained > TREND_SHARE)
+    if not (np.count_nonzero(is_trend) or np.count_nonzero(tracks.motion != AT_REST)):
+        return tracks, None
     motion, velocity, memory = tracks.motion.copy(), tracks.velocity.copy(), tracks.memory.copy()
-    samples = _distinct(clusters)[:, None]
     drift = np.abs(velocity) * tracks.inverse_scale * tracks.interval[:, None] * SETTLED_SAMPLES
     has_settled = (motion == MOVING) & ((memory > SETTLED_SAMPLES) & (drift < SETTLED_DRIFT)).all(axis=1)
-
-    tiny = np.finfo(float).tiny
-    slope = clusters.trend / (clusters.arrival_scatter[:, None] + tiny)
-    explained = (slope * clusters.trend / (matrices.diagonal(clusters.scatter) + tiny)).clip(0.0, 0.999)
-    seen = samples * clusters.observed / clusters.weight[:, None]
-    evidence = -np.maximum(seen - 3, 0.0) * np.log1p(-explained)
-    has_trend = ((evidence > TREND_EVIDENCE) & (explained > TREND_SHARE)).any(axis=1)
-    starts = (motion == DISTURBED) | ((motion == AT_REST) & has_trend & ~tracks.is_dormant)
-
+    starts = (motion == DISTURBED) | ((motion == AT_REST) & is_trend.any(axis=1) & ~tracks.is_dormant)
+    if not np.count_nonzero(starts | has_settled):
+        return tracks, None
     is_sloped = starts[:, None] & (evidence > VELOCITY_EVIDENCE)
-    slope = np.where(is_sloped, slope, 0.0)
+    slope = np.where(is_sloped, trends.slope, 0.0)
     motion[has_settled], motion[starts] = AT_REST, MOVING
     velocity[starts], velocity[has_settled] = slope[starts], 0.0
     has_changed = is_sloped | (np.abs(tracks.bias) > following.BIAS_BOUND / 2)
-    memory[starts] = np.where(has_changed, 2 * following.LEAST_MEMORY, np.minimum(samples, STEADY_MEMORY))[
-        starts
-    ]
+    held = np.where(has_changed, 2 * following.LEAST_MEMORY, trends.seen.clip(1, STEADY_MEMORY))
+    memory[starts] = held[starts]
     tracks = tracks._replace(motion=motion, velocity=velocity, memory=memory).calmed(starts | has_settled)
     if not starts.any():
         return tracks, None
     velocity = np.where(cells.cluster[:, None] == NONE, 0.0, slope[cells.cluster])
     return tracks, _carried_forward(cells, velocity, tracks.last_seen[cells.cluster])
-
-
-def _distinct(clusters: Cells) -> np.ndarray:
-    """Their weights are evidence, in which the copies of a sample count as one."""
-    return np.minimum(np.maximum(clusters.weight, 1.0), clusters.samples)
 
 
 def _carried_forward(cells: Cells, velocity: np.ndarray, now: np.ndarray) -> Cells:

@@ -7,7 +7,8 @@ import math
 import numpy as np
 
 from evostream.cluster.mixture import Mixture
-from evostream.core.neighbours import weighted_quantile
+from evostream.compiling import kernel, subroutine
+from evostream.core.neighbours import weighted_median
 from evostream.gaussian import matrices
 from evostream.gaussian.inverting import inverted
 from evostream.gaussian.pooling import pool
@@ -26,8 +27,8 @@ def is_background(mixture: Mixture) -> np.ndarray:
 
     Spikes of many sizes make backgrounds within backgrounds, so they are taken away from the widest in.
     """
-    levels, is_found = mixture.levels(), np.zeros(mixture.size, bool)
-    is_sparse = levels < weighted_quantile(levels, mixture.weights, 0.5) - CONTRAST
+    levels, is_found = mixture.levels, np.zeros(mixture.size, bool)
+    is_sparse = levels < _median(levels, mixture.weights) - CONTRAST
     while is_sparse.any() and (is_widest := _widest_background(mixture, levels, is_sparse)).any():
         is_found, is_sparse = is_found | is_widest, is_sparse & ~is_widest
     return is_found
@@ -57,6 +58,12 @@ def _widest_background(mixture: Mixture, levels: np.ndarray, is_sparse: np.ndarr
     return is_sparse
 
 
-def are_strays(weights: np.ndarray) -> np.ndarray:
-    """For each group."""
-    return weights < min(FEWEST_SAMPLES, weighted_quantile(weights, weights, 0.5) / 2)
+@kernel
+def _median(values: np.ndarray, weights: np.ndarray) -> float:
+    return weighted_median(values, weights)
+
+
+@subroutine
+def least_weight(weights: np.ndarray) -> float:
+    """Of groups with these weights, the lighter ones are strays."""
+    return min(FEWEST_SAMPLES, weighted_median(weights, weights) / 2)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from evostream.cluster.components import MergeRule, find_components
 from evostream.cluster.density import Components
 from evostream.cluster.hierarchy import Hierarchy, build_hierarchy
 from evostream.cluster.mixture import Mixture, pool_groups
-from evostream.core import neighbours
+from evostream.compiling import allocating_kernel
 from evostream.core.cells import Cells
 from evostream.core.metric import WhitenedCells
 from evostream.core.summary import gates_for
@@ -75,34 +76,36 @@ def _count(hierarchy: Hierarchy, n_followed: int) -> int:
 
 def _incumbent(cells: Cells, whitened: WhitenedCells) -> np.ndarray | None:
     """The last pass's components. A novel cell joins its nearest if it is near a cluster, or stays alone."""
-    groups, is_placed = cells.component.copy(), cells.component != NONE
-    if not is_placed.any():
-        return None
-    joining = np.flatnonzero(~is_placed & (cells.cluster != NONE))
-    placed = whitened.means[is_placed]
-    closeness = 2 * whitened.means[joining] @ placed.T - (placed**2).sum(axis=1)
-    groups[joining] = groups[is_placed][closeness.argmax(axis=1)]
-    is_alone = groups == NONE
-    groups[is_alone] = groups.max() + 1 + np.arange(np.count_nonzero(is_alone))
-    return neighbours.compact(groups)
+    groups = _placed(cells.component, cells.cluster, whitened.distances)
+    return groups if len(groups) else None
+
+
+@allocating_kernel
+def _placed(components: np.ndarray, clusters: np.ndarray, distances: np.ndarray) -> np.ndarray:
+    """Numbered from 0 with none left out. Empty if no cell has a component."""
+    c, k, count = len(components), 0, 0
+    for component in components:
+        k = max(k, component + 1)
+    groups, numbers = np.empty(c if k else 0, np.int64), np.zeros(k, np.int64)
+    for component in components:
+        if component != NONE:
+            numbers[component] = 1
+    for component in range(k):
+        numbers[component], count = count, count + numbers[component]
+    for cell in range(len(groups)):
+        component, least = components[cell], math.inf
+        for other in range(c if component == NONE and clusters[cell] != NONE else 0):
+            if components[other] != NONE and distances[cell, other] < least:
+                component, least = components[other], distances[cell, other]
+        groups[cell] = count if component == NONE else numbers[component]
+        count += component == NONE
+    return groups
 
 
 def _with_outskirts(whitened: WhitenedCells, mixture: Mixture, cluster_of: np.ndarray) -> np.ndarray:
     """Each cell's cluster. A cell of noise counts with a cluster whose tail could have produced it."""
-    labels = cluster_of[mixture.groups]
-    strays, clustered = np.flatnonzero(labels == NONE), np.flatnonzero(cluster_of != NONE)
-    if len(strays):
-        precisions, means, places = (
-            mixture.inverse[0][clustered],
-            mixture.means[clustered],
-            whitened.means[strays],
-        )
-        seconds = whitened.scatters[strays] / whitened.weights[strays, None, None]
-        seconds += matrices.outer(places, places, len(whitened.floor))
-        pulls = matrices.apply_each(precisions, means)
-        distances = matrices.flat(precisions) @ matrices.flat(seconds).T - 2 * pulls @ places.T
-        distances += (pulls * means).sum(axis=1)[:, None]
-        best = (mixture.inverse[1][clustered, None] - distances / 2).argmax(axis=0)
-        is_near = distances[best, np.arange(len(strays))] < gates_for(whitened.means.shape[1]).stray
-        labels[strays] = np.where(is_near, cluster_of[clustered[best]], NONE)
+    labels, (precisions, log_peaks) = cluster_of[mixture.groups], mixture.inverse
+    members = whitened.weights, whitened.means, matrices.flat(whitened.scatters)
+    parts = cluster_of, log_peaks, mixture.means, matrices.flat(precisions)
+    fitting.adopt_strays(labels, *members, *parts, gates_for(whitened.means.shape[1]).stray)
     return labels

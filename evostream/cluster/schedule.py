@@ -7,7 +7,7 @@ from evostream.packing import Packed
 
 # A pass is due when the youngest cluster has grown older by a share, the pace. That is quick while each
 # sample is still evidence. Later samples mostly confirm, and the pace slows to a doubling over that many.
-QUICKEST_PACE, SLOWING_SAMPLES = 0.2, 3000
+QUICKEST_PACE, SLOWING_SAMPLES = 0.2, 1000
 # Passes take a few milliseconds, so at this spacing they cost little, and no answer is staler.
 LONGEST_INTERVAL = 65536
 # And below this spacing they would be all of the cost. The first ones come sooner, as they set the scales.

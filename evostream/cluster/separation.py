@@ -8,7 +8,7 @@ import numpy as np
 
 from evostream.cluster.components import MergeRule
 from evostream.cluster.mixture import Mixture
-from evostream.compiling import allocating_kernel, subroutine
+from evostream.compiling import allocating_kernel, kernel, subroutine
 from evostream.core.metric import WhitenedCells
 from evostream.gaussian import matrices
 from evostream.gaussian.inverting import inverted
@@ -46,12 +46,20 @@ def measure_boundaries(cells: WhitenedCells, mixture: Mixture, rule: MergeRule) 
     )
     first, second = rule.edges(mixture, (first, second))[:2]
     if len(first):
-        valleys, levels = _valleys(cells, mixture, traces, first, second), mixture.levels()
-        # A pair counts by its contact, as that is its share of the boundary, but not so much that one
-        # decides.
-        touch = np.sqrt(boundaries[first, second, CONTACT])
-        sums = np.array([touch, touch * valleys, touch * np.minimum(levels[first], levels[second])]).T
-        boundaries[first, second, :CONTACT] = boundaries[second, first, :CONTACT] = sums
+        precisions = inverted(mixture.covariances[first] + mixture.covariances[second])[0]
+        members = (
+            cells.weights,
+            cells.means,
+            cells.scatters,
+            cells.floor[None],
+            mixture.owners,
+            mixture.shares,
+        )
+        parts = mixture.weights, mixture.means, mixture.covariances
+        lines = _measure_lines(*members, *parts, first, second, precisions)
+        _add_valleys(
+            boundaries, first, second, *lines, mixture.weights, mixture.levels, traces, cells.n_varying
+        )
     return boundaries
 
 
@@ -107,23 +115,34 @@ def _contacts(
     return boundaries, first[:count], second[:count]
 
 
-def _valleys(
-    cells: WhitenedCells, mixture: Mixture, traces: np.ndarray, first: np.ndarray, second: np.ndarray
-) -> np.ndarray:
-    """For each pair, the evidence of a valley on the line that separates them best, which is Fisher's."""
-    shifts = mixture.means[second] - mixture.means[first]
-    precisions = inverted(mixture.covariances[first] + mixture.covariances[second])[0]
-    directions = matrices.apply_each(precisions, shifts)
-    members = cells.weights, cells.means, cells.scatters, cells.floor[None], mixture.owners, mixture.shares
-    parts = mixture.weights, mixture.means, mixture.covariances
-    counted, gaps, along = _measure_lines(*members, *parts, first, second, shifts, directions)
-    samples = 2 / (1 / mixture.weights[first] + 1 / mixture.weights[second])
-    by_gap = GAP_ERRORS * np.sqrt(samples) * (gaps - HALVES_GAP)
-    depth = counted + np.minimum(np.maximum(by_gap, GAP_RANGE[0]), GAP_RANGE[1])
-    # The share of their variance that lies along the line, beyond a ball's. With one feature that is all.
-    d, least = cells.n_varying, np.minimum(along[0] / traces[first], along[1] / traces[second])
-    in_line = np.maximum(d * least - 1, 0.0) / (d - 1) if d > 1 else 1.0
-    return depth * np.sqrt(np.minimum(1.0, MOST_SAMPLES / samples)) - IN_LINE_ERRORS * in_line
+@kernel
+def _add_valleys(
+    boundaries: np.ndarray,
+    first: np.ndarray,
+    second: np.ndarray,
+    counted: np.ndarray,
+    gaps: np.ndarray,
+    along: np.ndarray,
+    weights: np.ndarray,
+    levels: np.ndarray,
+    traces: np.ndarray,
+    d: int,
+) -> None:
+    """Complete the boundaries of the pairs from what `_measure_lines` has found."""
+    for line in range(len(first)):
+        p, q = first[line], second[line]
+        samples = 2 / (1 / weights[p] + 1 / weights[q])
+        by_gap = GAP_ERRORS * math.sqrt(samples) * (gaps[line] - HALVES_GAP)
+        depth = counted[line] + min(max(by_gap, GAP_RANGE[0]), GAP_RANGE[1])
+        # The share of their variance that lies along the line, beyond a ball's. With one feature that is all.
+        least = min(along[0, line] / traces[p], along[1, line] / traces[q])
+        in_line = max(d * least - 1, 0.0) / (d - 1) if d > 1 else 1.0
+        valley = depth * math.sqrt(min(1.0, MOST_SAMPLES / samples)) - IN_LINE_ERRORS * in_line
+        # A pair counts by its contact, as that is its share of the boundary, but not so much that one
+        # decides.
+        boundaries[p, q, TOUCH] = boundaries[q, p, TOUCH] = touch = math.sqrt(boundaries[p, q, CONTACT])
+        boundaries[p, q, VALLEY] = boundaries[q, p, VALLEY] = touch * valley
+        boundaries[p, q, BANK] = boundaries[q, p, BANK] = touch * min(levels[p], levels[q])
 
 
 @allocating_kernel
@@ -139,25 +158,32 @@ def _measure_lines(
     covariances: np.ndarray,
     first: np.ndarray,
     second: np.ndarray,
-    shifts: np.ndarray,
-    directions: np.ndarray,
+    precisions: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each pair: the most standard errors by which a count on its line falls short of that on the lower
     bank, its gap, and the two variances along the shift between the means.
 
-    The counts are of the cells, as the mixture's own density dips between the pieces of a uniform band. A
-    cell is taken to be uniform along the line, with its own variance there.
+    The line is that which separates them best, which is Fisher's: `precisions` are those of their summed
+    covariances. The counts are of the cells, as the mixture's own density dips between the pieces of a
+    uniform band. A cell is taken to be uniform along the line, with its own variance there.
     """
     (c, d), n = places.shape, len(first)
     errors, gaps, along = np.zeros(n), np.empty(n), np.empty((2, n))
+    direction, shift = np.empty(d), np.empty(d)
     held, counts, banks = np.zeros((len(totals), c)), np.empty((2, STATIONS)), np.empty(STATIONS)
     for cell in range(c):
         for rank in range(owners.shape[1]):
             held[owners[cell, rank], cell] += weights[cell] * shares[cell, rank]
     for line in range(n):
-        p, q, direction, shift = first[line], second[line], directions[line], shifts[line]
+        p, q, is_diagonal = first[line], second[line], precisions.shape[1] < d
         distance = length = deviations = 1e-12
         for j in range(d):
+            shift[j] = means[q, j] - means[p, j]
+        for j in range(d):
+            pull = precisions[line, 0, j] * shift[j] if is_diagonal else 0.0
+            for other in range(0 if is_diagonal else d):
+                pull += precisions[line, j, other] * shift[other]
+            direction[j] = pull
             distance, length = distance + direction[j] * shift[j], length + shift[j] * shift[j]
         for j in range(d):
             direction[j] /= distance  # now the means are one apart

@@ -38,18 +38,16 @@ class Tracks(NamedTuple):
         return len(self.id)
 
     def select(self, which: np.ndarray) -> Tracks:
-        return Tracks(*(values[which] for values in self))
+        return Tracks(*(values.take(which, 0) for values in self))
 
     def followed_by(self, others: Tracks) -> Tracks:
         return Tracks(*map(np.concatenate, zip(self, others, strict=True)))
 
     def n_followed(self) -> int:
         """How many are known well enough to be kept apart as they cross: none, if nothing ever moved."""
-        return (
-            int(np.count_nonzero((self.proven >= PROVEN_SAMPLES) & ~self.is_dormant))
-            if self.memory.any()
-            else 0
-        )
+        if not np.count_nonzero(self.memory):
+            return 0
+        return int(np.count_nonzero((self.proven >= PROVEN_SAMPLES) & ~self.is_dormant))
 
     def calmed(self, which: np.ndarray) -> Tracks:
         """With the residuals of those clusters accounted for."""
@@ -61,6 +59,9 @@ class Tracks(NamedTuple):
 
         `gained` are the samples by which each is further proven, if it is no newcomer.
         """
+        if not succession.events:
+            tracks = self.select(succession.parents)
+            return tracks._replace(proven=tracks.proven + gained)
         blank = Tracks(*(np.zeros((1, *values.shape[1:]), values.dtype) for values in self))
         tracks = self.followed_by(blank).select(succession.parents)
         tracks.last_seen[succession.parents == NONE] = now
@@ -68,6 +69,5 @@ class Tracks(NamedTuple):
         changed = {id for event in succession.events for id in event.after}
         is_changed = np.array([id in changed for id in succession.ids.tolist()])
         tracks.motion[is_changed & (tracks.motion == DISTURBED)] = AT_REST
-        return tracks._replace(
-            id=succession.ids, proven=(tracks.proven + gained) * (tracks.id == succession.ids)
-        ).calmed(is_changed)
+        proven = (tracks.proven + gained) * (tracks.id == succession.ids)
+        return tracks._replace(id=succession.ids, proven=proven).calmed(is_changed)

@@ -69,17 +69,12 @@ class Cells(NamedTuple):
 
     @property
     def has_gaps(self) -> bool:
-        return bool((self.observed < (1 - 1e-9) * self.weight[:, None]).any())
+        return np.count_nonzero(self.observed < (1 - 1e-9) * self.weight[:, None]) > 0
 
     @property
     def samples(self) -> np.ndarray:
         """How many equally weighted samples each is worth (Kish's effective count)."""
         return np.maximum(self.weight**2 / np.maximum(self.squares, np.finfo(float).tiny), 1.0)
-
-    @property
-    def span(self) -> np.ndarray:
-        """The length of the stretch of the stream over which its samples came, were they evenly spread."""
-        return np.sqrt(12 * self.arrival_scatter / self.weight) + 1
 
     def in_features(self, count: int) -> Cells:
         """With the moments of the stream's `count` numeric features in place of those of the coordinates."""
@@ -88,6 +83,8 @@ class Cells(NamedTuple):
             return self._replace(
                 mean=self.wide_mean, observed=self.wide_observed, scatter=self.wide_scatter, trend=trend
             )
+        if count == self.mean.shape[1]:
+            return self
         own = slice(self.mean.shape[1] - count, None)
         scatter = self.scatter[:, :, own] if self.rows == 1 else self.scatter[:, own, own]
         return self._replace(
@@ -127,16 +124,20 @@ class Cells(NamedTuple):
             counts=self.counts[:, :0],
         )
 
-    def with_spares(self, capacity: int) -> Cells:
-        """Copies, followed by empty cells."""
-        spared = Cells(*(np.zeros((capacity, *values.shape[1:]), values.dtype) for values in self))
-        spared.cluster[:] = spared.component[:] = NONE
-        for target, values in zip(spared, self, strict=True):
-            target[: self.size] = values
-        return spared
+    def with_spares(self, capacity: int, old: Cells | None = None) -> Cells:
+        """Copies, followed by empty cells. Where these are views of `old`, its own arrays serve."""
+        spared, size = [], self.size
+        for name, values, own in zip(self._fields, self, old or self, strict=True):
+            if values.base is not own or own.shape != (capacity, *values.shape[1:]):
+                own = np.zeros((capacity, *values.shape[1:]), values.dtype)
+                own[:size] = values
+                if name in ("cluster", "component"):
+                    own[size:] = NONE
+            spared.append(own)
+        return Cells(*spared)
 
     def select(self, which: np.ndarray) -> Cells:
-        if which.dtype == bool and which.all():
+        if which.dtype == bool and np.count_nonzero(which) == len(which):
             return self
         return Cells(*(values[which] for values in self))
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from typing import Annotated, NamedTuple
 
 import numpy as np
 
+from evostream.compiling import allocating_kernel
 from evostream.core import neighbours
 from evostream.core.categories import SKETCH_FLOOR, sketch_width
 from evostream.core.cells import Cells
@@ -70,33 +72,60 @@ def fit_metric(cells: Cells, scales: Scales, earlier: Metric) -> Metric:
 
     The cells are evidence, with no gaps.
     """
-    d, rows, inverse_scale = len(scales.scale), cells.rows, scales.varies / scales.scale
-    n_varying = int(np.count_nonzero(scales.varies))
+    d, rows, n_varying = len(scales.scale), cells.rows, int(np.count_nonzero(scales.varies))
     if n_varying != earlier.n_varying:
         # The scale that stood in for a constant feature depends on its units, so it must leave no trace.
+        inverse_scale = scales.varies / scales.scale
         earlier = Metric(scales.centre, matrices.from_diagonal(inverse_scale, rows), inverse_scale, 0)
     elif n_varying < d:
         earlier = earlier._replace(whitener=earlier.whitener * scales.varies)
-    # A cell of one sample has no scatter, but the gap to its neighbour is worth a sample of it.
     reach = FARTHEST_MEAN * scales.scale
     means = np.minimum(np.maximum(cells.mean, scales.centre - reach), scales.centre + reach)
-    distances = neighbours.squared_distances(earlier.whitened(means))
-    neighbour, lent = neighbours.nearest(distances, 1)[:, -1], np.minimum(cells.weight, 1.0) / 2
-    widths = earlier.traces(cells.scatter) + lent * distances[np.arange(cells.size), neighbour]
-    widths /= cells.weight
-    typical, total = neighbours.weighted_quantile(widths, cells.weight, 0.5), cells.weight.sum()
-    shares = np.minimum(1.0, WIDE * typical / np.where(widths > 0, widths, 1.0)) / total
+    distances, traces = neighbours.squared_distances(earlier.whitened(means)), earlier.traces(cells.scatter)
+    members = cells.weight, means, matrices.flat(cells.scatter), traces, distances
+    shape, alone = _typical_cell(*members, neighbours.nearest(distances, 1), *scales[1:], n_varying)
+    return Metric(scales.centre, inverting.whiteners(shape)[0] / scales.scale, alone, n_varying)
 
-    shape = (shares @ matrices.flat(cells.scatter)).reshape(rows, d)
-    shape += matrices.sum_of_squares(means - means[neighbour], shares * lent, rows)
-    shape += matrices.from_diagonal(scales.floor, rows)
-    shape = shape * inverse_scale * (inverse_scale[:, None] if rows > 1 else inverse_scale)
-    size = matrices.diagonal(shape).sum() / max(n_varying, 1)
+
+@allocating_kernel
+def _typical_cell(
+    weights: np.ndarray,
+    means: np.ndarray,
+    scatters: np.ndarray,
+    traces: np.ndarray,
+    distances: np.ndarray,
+    near: np.ndarray,
+    scale: np.ndarray,
+    floor: np.ndarray,
+    varies: np.ndarray,
+    n_varying: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Its covariance (1, rows, d) in the features' scales, and the reciprocal of each one's deviation."""
+    (c, d), entries, total = means.shape, scatters.shape[1], 0.0
+    rows, widths, gap = entries // d, np.empty(c), np.empty(d)
+    # A cell of one sample has no scatter, but the gap to its neighbour is worth a sample of it.
+    for cell in range(c):
+        lent = min(weights[cell], 1.0) / 2 * distances[cell, near[cell, -1]]
+        widths[cell], total = (traces[cell] + lent) / weights[cell], total + weights[cell]
+    shape, widest = np.zeros(entries), WIDE * neighbours.weighted_median(widths, weights)
+    for cell in range(c):
+        share = min(1.0, widest / (widths[cell] if widths[cell] > 0 else 1.0)) / total
+        for j in range(d):
+            gap[j] = math.sqrt(min(weights[cell], 1.0) / 2) * (means[cell, j] - means[near[cell, -1], j])
+        matrices.add_square(shape, scatters[cell], gap, share)
+    stride, size, found = 1 if rows == 1 else d + 1, 0.0, np.empty((1, rows, d))
+    for j in range(d):
+        shape[j * stride] += floor[j]
+        size += varies[j] * shape[j * stride] / scale[j] / scale[j] / max(n_varying, 1)
     shrinkage = SHRINKAGE + (1 - SHRINKAGE) * min(1.0, 2 * rows / total)
-    sphere = np.where(scales.varies, shrinkage * (size if size > 0 else 1.0), 1.0)
-    shape = (1 - shrinkage) * shape + matrices.from_diagonal(sphere, rows)
-    whitener = inverting.whiteners(shape[None])[0] / scales.scale
-    return Metric(scales.centre, whitener, 1 / (np.sqrt(matrices.diagonal(shape)) * scales.scale), n_varying)
+    for j in range(d):
+        for row in range(rows):
+            other = row if rows > 1 else j
+            scaled = shape[row * d + j] / scale[j] / scale[other] if varies[j] and varies[other] else 0.0
+            found[0, row, j] = (1 - shrinkage) * scaled
+        found[0, j % rows, j] += shrinkage * (size if size > 0 else 1.0) if varies[j] else 1.0
+        gap[j] = 1 / (math.sqrt(found[0, j % rows, j]) * scale[j])
+    return found, gap
 
 
 class WhitenedCells(NamedTuple):
@@ -131,7 +160,7 @@ def whiten(cells: Cells, metric: Metric, scales: Scales) -> WhitenedCells:
     """The cells are evidence, with no gaps."""
     roots = np.where(scales.varies, np.sqrt(scales.floor), scales.scale)
     floor = matrices.gram((metric.whitener * roots).T if cells.rows > 1 else metric.whitener * roots)
-    floor += matrices.from_diagonal(np.full(len(roots), THINNEST), cells.rows)
+    floor.ravel()[:: 1 if cells.rows == 1 else len(roots) + 1] += THINNEST
     scatters = matrices.transformed(metric.whitener, cells.scatter)
     return WhitenedCells.of(
         cells.weight, metric.whitened(cells.mean), scatters, floor, max(metric.n_varying, 1)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from evostream.binding import bits
-from evostream.compiling import allocating_kernel
+from evostream.compiling import allocating_kernel, subroutine
 
 # As many as touch a cell of a plane tiling. Measuring only these pairs keeps a pass linear in the cells.
 NEIGHBOURS = 6
@@ -80,7 +82,17 @@ def compact(labels: np.ndarray) -> np.ndarray:
     return renumbering(np.bincount(labels) > 0)[labels]
 
 
-def weighted_quantile(values: np.ndarray, weights: np.ndarray, share: float) -> float:
-    order = values.argsort()
-    totals = weights[order].cumsum()
-    return float(values[order[totals.searchsorted(share * totals[-1])]])
+@subroutine
+def weighted_median(values: np.ndarray, weights: np.ndarray) -> float:
+    """The least value with half of the weight at or below it. Unless they are sorted, few are tried."""
+    low, high, half = -math.inf, math.inf, 0.0
+    for weight in weights:
+        half += weight / 2
+    for pivot in values:
+        if low < pivot < high:
+            below = 0.0
+            for at in range(len(values)):
+                below += weights[at] if values[at] <= pivot else 0.0
+            # The margin keeps rounding from choosing between two equal halves.
+            low, high = (low, pivot) if below >= half * (1 - 1e-12) else (pivot, high)
+    return high

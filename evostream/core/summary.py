@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -37,6 +39,7 @@ def chi_square(deviations: float, d: int) -> float:
     return max(d, 1) * max(1 - variance + deviations * math.sqrt(variance), 0.0) ** 3
 
 
+@functools.cache
 def gates_for(d: int) -> Gates:
     levels = OPENING_DEVIATIONS, NOVEL_DEVIATIONS, STRAY_DEVIATIONS
     return Gates(*(chi_square.py_func(level, d) for level in levels))  # type: ignore[attr-defined]
@@ -63,8 +66,10 @@ class Summary(Packed):
     weights: ScratchVector = SCRATCH
 
     @classmethod
-    def of(cls, cells: Cells, metric: Metric, capacity: int) -> Summary:
-        """It has copies of the cells, in which a feature that a cell never had is as in its neighbours."""
+    def of(cls, cells: Cells, metric: Metric, capacity: int, old: Summary | None = None) -> Summary:
+        """A feature that a cell never had is as in its neighbours. It may share arrays with `old`, which it
+        is to succeed.
+        """
         d, means = cells.mean.shape[1], cells.completed(metric.inverse_scale).mean
         if means is not cells.mean:
             cells = cells._replace(mean=np.where(cells.observed > 0, cells.mean, means))
@@ -74,7 +79,7 @@ class Summary(Packed):
         spreads = np.zeros(capacity, np.float32)
         spreads[: cells.size] = np.minimum(metric.traces(cells.scatter) / cells.weight, LARGEST_PENALTY)
         return cls(
-            cells=cells.with_spares(capacity),
+            cells=cells.with_spares(capacity, old.cells if old else None),
             n_cells=cells.size,
             metric=metric,
             gates=gates,
@@ -89,7 +94,7 @@ class Summary(Packed):
 
     def in_use(self) -> Cells:
         """Views of the summary's own arrays where those are contiguous, so change none in place."""
-        return Cells(*(np.ascontiguousarray(values[: self.n_cells]) for values in self.cells))
+        return Cells(*map(np.ascontiguousarray, map(operator.itemgetter(slice(self.n_cells)), self.cells)))
 
     def check(self) -> None:
         if not self.capacity or self.length("rows") not in (1, self.length("d")):

@@ -14,6 +14,7 @@ from evostream.cluster.identity import Event
 from evostream.cluster.regrouping import find_structure, structure_within
 from evostream.cluster.tracks import AT_REST, MOVING, Tracks
 from evostream.cluster.tree import Tree
+from evostream.cluster.trends import Trends
 from evostream.cluster.wandering import WANDERING_EXCESS
 from evostream.core.cells import Cells
 from evostream.core.compression import compressed
@@ -28,7 +29,6 @@ from evostream.engine import turning
 from evostream.engine.settings import Settings
 from evostream.engine.state import State
 from evostream.engine.teaching import taught
-from evostream.gaussian import matrices
 from evostream.packing import NONE
 
 # A cell is dropped when it has decayed to this weight, and to this share of the heaviest.
@@ -63,7 +63,7 @@ class Found(NamedTuple):
     coordinates: Coordinates
     components: Components
     tree: Tree
-    clusters: Cells  # without correlations
+    trends: Trends
     tracks: Tracks
     next_id: int
     events: list[Event]
@@ -179,13 +179,13 @@ def after_pass(
     if wanders := state.path.excess >= WANDERING_EXCESS:
         found = found._replace(tracks=found.tracks._replace(motion=np.full(found.tracks.size, AT_REST)))
     elif state.adapts:
-        moved, carried = movement.set_in_motion(found.cells, found.clusters, found.tracks)
+        moved, carried = movement.set_in_motion(found.cells, found.trends, found.tracks)
         found = found._replace(tracks=moved)
         if carried is not None:
             events, carried = events + found.events, _caught_up(state, carried, moved, found.coordinates)
             carried = movement.forget(carried, moved, now)
             found = _passed(state, carried, found.coordinates, moved, found.next_id, settings)
-    newest = found.clusters.arrival[~found.tracks.is_dormant].max()
+    newest = found.trends.arrival[~found.tracks.is_dormant].max()
     schedule = state.schedule.after_pass(
         now, newest, wanders, found.components.size / max(len(state.density.cluster), 1), settings.merge_every
     )
@@ -203,7 +203,7 @@ def installed(state: State, found: Found, settings: Settings, **changes: Any) ->
     state = state.replace(
         skew=skew,
         subspace=subspace,
-        summary=Summary.of(cells._replace(mass=mass), metric, capacity),
+        summary=Summary.of(cells._replace(mass=mass), metric, capacity, state.summary),
         density=found.components.density(metric),
         tree=found.tree,
         trust=trust,
@@ -223,9 +223,9 @@ def within_clusters(state: State, cells: Cells, ready: Fitted, settings: Setting
     whitened = whiten(ready.completed, ready.coordinates.metric, ready.scales)
     kept = structure_within(whitened, cells, settings.merge_rule(cells.mean.shape[1]))
     cells = cells._replace(component=kept.mixture.groups)
-    tracks, clusters = _aimed(state.tracks, ready, cells.cluster)
+    tracks, trends = _aimed(state.tracks, ready, cells.cluster)
     components = kept.components(ready.completed)
-    return Found(cells, ready.coordinates, components, Tree.unknown(), clusters, tracks, state.next_id, [])
+    return Found(cells, ready.coordinates, components, Tree.unknown(), trends, tracks, state.next_id, [])
 
 
 def _passed(
@@ -273,21 +273,18 @@ def _passed(
         cluster[~is_awake], component[~is_awake] = kept.cell_clusters, components.size + kept.mixture.groups
         components = components.followed_by(kept.components(asleep))
         heirs = heirs.followed_by(tracks.select(sleepers))
-    heirs, clusters = _aimed(heirs, ready, cluster)
+    heirs, trends = _aimed(heirs, ready, cluster)
     cells, next_id = (
         cells._replace(cluster=cluster, component=component),
         max(next_id, int(heirs.id.max()) + 1),
     )
     tree = Tree(joins, heights, levels)
-    return Found(cells, ready.coordinates, components, tree, clusters, heirs, next_id, succession.events)
+    return Found(cells, ready.coordinates, components, tree, trends, heirs, next_id, succession.events)
 
 
-def _aimed(tracks: Tracks, ready: Fitted, labels: np.ndarray) -> tuple[Tracks, Cells]:
-    """The tracks, aimed at the clusters that have these cells, and those clusters' moments."""
-    clusters = ready.evidence.diagonal().pooled(labels, tracks.size)
-    clusters = clusters._replace(weight=np.maximum(clusters.weight, movement.EMPTY_WEIGHT))
-    seen = np.where(clusters.observed > 0, clusters.observed, 1.0)
+def _aimed(tracks: Tracks, ready: Fitted, labels: np.ndarray) -> tuple[Tracks, Trends]:
+    """The tracks, aimed at the clusters that have these cells, and those clusters' trends."""
     with np.errstate(over="ignore"):  # a cluster of infinite width is merely never seen to move
-        scatter = matrices.diagonal(clusters.scatter) + ready.coordinates.metric.inverse_scale**-2
-        variances = scatter / seen + ready.scales.floor
-    return movement.aimed(tracks, clusters, variances), clusters
+        prior = ready.coordinates.metric.inverse_scale**-2
+    trends = Trends.of(ready.evidence, labels, tracks.size, prior, ready.scales.floor)
+    return movement.aimed(tracks, trends), trends

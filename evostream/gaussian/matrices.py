@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from evostream.compiling import subroutine
+
 
 def is_diagonal(matrices: np.ndarray) -> bool:
     return matrices.shape[-2] == 1
@@ -33,9 +35,15 @@ def outer(first: np.ndarray, second: np.ndarray, rows: int) -> np.ndarray:
     return (first * second)[..., None, :] if rows == 1 else first[..., :, None] * second[..., None, :]
 
 
-def sum_of_squares(vectors: np.ndarray, weights: np.ndarray, rows: int) -> np.ndarray:
-    """The weighted sum of each vector's outer product with itself."""
-    return (weights @ vectors**2)[None] if rows == 1 else (vectors.T * weights) @ vectors
+@subroutine
+def add_square(total: np.ndarray, scatter: np.ndarray, gap: np.ndarray, share: float) -> None:
+    """Add that share of a scatter and of a vector's outer product with itself. Both matrices are flat."""
+    d, entries = len(gap), len(total)
+    for row in range(entries // d):
+        start, along = np.uintp(row * d), gap[row]
+        for j in range(d):
+            at = start + np.uintp(j)
+            total[at] += share * (scatter[at] + gap[j] * (along if entries > d else gap[j]))
 
 
 def apply(matrix: np.ndarray, vectors: np.ndarray) -> np.ndarray:

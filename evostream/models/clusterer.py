@@ -169,13 +169,13 @@ class EvolvingGaussianClusterer(base.Clusterer, base.Transformer):
         """
         return int(self._learner.answer(x, PREDICT | ABSTAIN if abstain else PREDICT))
 
-    def transform_one(self, x: Sample, t: Any = None) -> dict[int, float]:
+    def transform_one(self, x: Sample, t: Any = None) -> dict[Hashable, float]:
         """The sample's distance from each cluster, by id, in that cluster's own deviations.
 
         It is the Mahalanobis distance from the cluster's nearest component. So a clusterer can come before
         another model in a River pipeline.
         """
-        return self._learner.distances(x)
+        return dict(self._learner.distances(x).items())
 
     def describe(self) -> list[dict[str, Any]]:
         """A row for each cluster, the heaviest first, as a list that pandas and Polars take for a table.
