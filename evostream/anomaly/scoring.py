@@ -62,7 +62,7 @@ def joint_ratio(
     owner, reach = summary.cells.component[cell], math.sqrt(by_cells * by_components)
     alone = max(alone, reach if owner == NONE else min(reach, alone * trust.penalty[owner] / WIDE))
     if is_wide:  # a tenth of such a stream is many topics, and about as far from every sample
-        return (alone / d) ** 2 * (reach / d)
+        return (alone / d) ** 3
     return by_cells / d * (by_components / d) * (alone / d)
 
 

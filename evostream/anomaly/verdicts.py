@@ -110,12 +110,17 @@ def weigh_verdicts(
     width = np.float32(VERDICT_WIDTH * len(z) * unit)
     for each in range(len(distances)):
         distances[each] = width
+    plain = weighted = len(z) * unit
     for j in range(len(z)):
         along, relevance = z[j], verdicts.relevance[j]
+        square = float(along - summary.whitened_means[j, summary.nearest]) ** 2
+        plain, weighted = plain + square, weighted + relevance * square
         for each in range(len(distances)):
             gap = verdicts.whitened[j, each] - along
             distances[each] += relevance * gap * gap
-    reach = np.float32(min(to_normal * unit + float(width), 1e37))
+    # What counts for less on the way to a verdict does so on the way to the normal mass too.
+    stretch = min(1.0, weighted / plain)
+    reach = np.float32(min(stretch * to_normal * unit + float(width), 1e37))
     confirmed, cleared, closest = np.float32(1), np.float32(1), np.float32(0)
     for each in range(len(distances)):
         ratio, vote = reach / distances[each], np.float32(votes[each])
@@ -126,7 +131,7 @@ def weigh_verdicts(
         cleared -= odds * vote if vote < 0 else np.float32(0)
         closest += odds if vote < 0 else np.float32(0)
     raising, lowering = min(float(confirmed), 1e38) - 1, min(float(cleared), 1e38) - 1
-    down, to_cleared = 1 + lowering / (1 + raising), float(reach) / unit / float(closest) ** 0.125
+    down, to_cleared = 1 + lowering / (1 + raising), float(reach) / stretch / unit / float(closest) ** 0.125
     return (
         (1 + raising / (1 + lowering)) / down,
         (1 + raising / (ALARM_RATIO**8 + lowering)) / down,

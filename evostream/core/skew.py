@@ -21,6 +21,10 @@ FEWEST_DISTINCT = 8
 TRIMMED_SHARE = 0.04
 # A curve must gain this many nats for each value, and that many more in all, as a small sample may by chance.
 LEAST_GAIN, CHANCE_GAIN = 0.05, 3.0
+# To stay in use it needs this share of the former.
+KEPT_GAIN = 0.3
+# A curve bends over at least this many steps of a feature's resolution, or it would part a count's 0 from its 1.
+LEAST_STEPS = 2.0
 # The origin is tried this many times at most, each time half as far outside the values.
 ORIGINS = 8
 # The width is this share of that distance, so the curve is a logarithm over all the usual values.
@@ -55,14 +59,14 @@ class Skew(NamedTuple):
         """Of the working scale, at values in the user's units."""
         return 1 / np.where(self.width > 0, np.hypot(values - self.origin, self.width), 1.0)
 
-    def chosen_for(self, ordered: np.ndarray, low: np.ndarray, high: np.ndarray) -> Skew:
+    def chosen_for(self, ordered: np.ndarray, low: np.ndarray, high: np.ndarray, step: np.ndarray) -> Skew:
         """With another scale for each feature whose sample is clearly better served by one.
 
         `ordered` has a row of values for each feature, sorted, in the user's units and with any NaNs last.
-        `low` and `high` are the extremes of the stream that it was drawn from.
+        `low` and `high` are the extremes of the stream that it was drawn from, and `step` its resolution.
         """
         origin, width = self.origin.copy(), self.width.copy()
-        _choose(ordered, low, high, origin, width)
+        _choose(ordered, low, high, step, origin, width)
         return Skew(origin, width)
 
 
@@ -81,7 +85,7 @@ def to_user(value: float, origin: float, width: float) -> float:
 
 @allocating_kernel
 def _choose(
-    ordered: np.ndarray, low: np.ndarray, high: np.ndarray, origins: np.ndarray, widths: np.ndarray
+    ordered: np.ndarray, low: np.ndarray, high: np.ndarray, step: np.ndarray, origins: np.ndarray, widths: np.ndarray
 ) -> None:
     untied, working, table = np.empty(ordered.shape[1]), np.empty(ordered.shape[1]), np.empty((5, CUTS + 2))
     for j in range(len(ordered)):
@@ -96,22 +100,25 @@ def _choose(
             densest = at if is_denser else densest
         best, last, chosen = math.inf, math.inf, (0.0, 0.0)
         # The curve in use, one for tails on both sides, and then ever sharper ones for the longer tail.
-        for trial in range(0 if widths[j] else 1, 2 + ORIGINS):
-            distance = (middle - edge) * 0.5 ** (trial - 2)
+        side, least = math.copysign(1.0, middle - edge), LEAST_STEPS * step[j] if step[j] < math.inf else 0.0
+        # A logarithm has had its day once the stream reaches past its origin, and would tear those values off.
+        is_passed = side * (origins[j] - edge) > widths[j] and side * (middle - origins[j]) > 2 * widths[j]
+        for trial in range(0 if widths[j] and not is_passed else 1, 2 + ORIGINS):
+            distance = side * max(abs(middle - edge) * 0.5 ** (trial - 2), least)
             curve = edge - distance, WIDTH_SHARE * abs(distance)
             if trial == 0:
                 curve = origins[j], widths[j]
             elif trial == 1:
-                curve = values[densest + run // 2], (values[densest + run] - values[densest]) / 2
+                curve = values[densest + run // 2], max((values[densest + run] - values[densest]) / 2, least)
             cost = _cost(values, curve, working, table) - (chance if trial == 0 else 0.0)
             if cost < best:
                 best, chosen = cost, curve
-            if trial > 2 and cost > last:
+            if trial > 2 and cost >= last:
                 break
             last = cost
         calm = untied[trimmed : n - trimmed]
         gain = _cost(calm, (0.0, 0.0), working, table) - _cost(calm, chosen, working, table)
-        needed = 0.0 if widths[j] else LEAST_GAIN + chance
+        needed = LEAST_GAIN * KEPT_GAIN if widths[j] else LEAST_GAIN + chance
         origins[j], widths[j] = chosen if gain > needed else (0.0, 0.0)
 
 

@@ -227,8 +227,9 @@ def _judge_by_mixture(state: State) -> None:
         scoring.surprise(x, trust),
     )
     ratio = scoring.joint_ratio(summary, trust, by_cells, by_components, n_off > 0) * tail
-    # A tight clump is near its own cell, which must not hide how far it is from all else.
-    strict = max(scoring.combined(ratio, breadth, largest, max(len(x), 1), d), by_components - d)
+    strict = scoring.combined(ratio, breadth, largest, max(len(x), 1), d)
+    if not n_off:  # a tight clump is near its own cell, which must not hide how far it is from all else
+        strict = max(strict, by_components - d)
     ranked, remoteness, state.is_familiar = scoring.vouched(strict, summary, density, trust)
     for_rank = for_alarm = 1.0
     if len(state.verdicts.votes):

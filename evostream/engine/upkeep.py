@@ -89,7 +89,8 @@ def maintained(state: State, settings: Settings) -> tuple[State, list[Event]]:
         cells = movement.forget(cells, tracks, now)
     skew = state.skew
     if settings.learns_skew and state.schedule.is_rescaling_due(now):
-        skew = skew.chosen_for(state.marginals.ordered(), state.marginals.low, state.marginals.high)
+        marginals = state.marginals
+        skew = skew.chosen_for(marginals.ordered(), marginals.low, marginals.high, marginals.step)
     return after_pass(state, cells, tracks, settings, events, skew)
 
 
