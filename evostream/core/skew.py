@@ -85,7 +85,12 @@ def to_user(value: float, origin: float, width: float) -> float:
 
 @allocating_kernel
 def _choose(
-    ordered: np.ndarray, low: np.ndarray, high: np.ndarray, step: np.ndarray, origins: np.ndarray, widths: np.ndarray
+    ordered: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+    step: np.ndarray,
+    origins: np.ndarray,
+    widths: np.ndarray,
 ) -> None:
     untied, working, table = np.empty(ordered.shape[1]), np.empty(ordered.shape[1]), np.empty((5, CUTS + 2))
     for j in range(len(ordered)):

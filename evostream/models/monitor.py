@@ -148,7 +148,7 @@ class Monitor(base.AnomalyDetector):
 
         """
         with self._lock:
-            cluster, answers = self._one(x, t, LEARN if learn else FOLLOW)
+            cluster, answers = self._one(x, t, LEARN if learn else FOLLOW, label=True)
             names, order = self.features, self._stream.columns()
             reasons = self._stream.reasons(answers.blame[0]) if answers.anomaly[0] else {}
         *bounds, judged, _ = answers.bands[:, 0, order].tolist()
@@ -334,8 +334,8 @@ class Monitor(base.AnomalyDetector):
         clock.require_same_clock(self._stream.clock.kind, kind, None, None)
         return stamp
 
-    def _one(self, x: Sample, t: Any, job: int) -> tuple[int, Answers]:
-        """The sample's operating mode, and the other answers for it."""
+    def _one(self, x: Sample, t: Any, job: int, label: bool = False) -> tuple[int, Answers]:
+        """The sample's operating mode if `label`, and the other answers for it."""
         stream, coder = self._stream, self._coder()
         values = numbers_in(x, self.time_key, coder)
         given = x.get(self.time_key) if t is None and self.time_key is not None else t
@@ -347,9 +347,8 @@ class Monitor(base.AnomalyDetector):
         stamps = np.array([stream.next_stamp() if kind == UNSTAMPED else stamp])
         rows = stream.features.row(values, math.nan)[None]
         answers = stream.run(rows, stamps, job, coder.met if coder else {})
-        return int(
-            self._modes.process(rows[:, stream.columns()], self.features, job == LEARN, job != JUDGE)[0]
-        ), answers
+        modes = self._modes.process(rows[:, stream.columns()], self.features, job == LEARN, label)
+        return int(modes[0]), answers
 
     def _coder(self) -> Coder | None:
         return Coder(columns) if (columns := self._stream.features.columns) else None

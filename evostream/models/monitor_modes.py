@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import pickle
 import zlib
 from collections.abc import Hashable
@@ -15,13 +16,17 @@ from evostream.store import Record
 # One row in this many is sampled, and the modes are revised with each so many of those. The first number is
 # prime, so that it keeps step with no cycle.
 SAMPLED_EVERY, REVISED_EVERY = 13, 77
+CYCLE = SAMPLED_EVERY * REVISED_EVERY
+# While nobody asks for modes, only so many of the latest samples wait to be learned.
+MOST_WAITING = 3
 # It forgets at a fixed rate, or readings that go round a cycle would seem to be clusters on the move.
 ARGUMENTS = {"max_cells": 16, "covariance": "diagonal", "merge_every": REVISED_EVERY, "half_life": 1000}
 
 
 class Modes:
-    """A clusterer would be most of a monitor's time and memory. So it is kept compressed, and each row is
-    labelled by the nearest of its Gaussians. It learns a sample only when it is young or the modes misfit.
+    """A clusterer would be most of a monitor's time, memory and compiling. So it is kept compressed, and each
+    row is labelled by the nearest of its Gaussians. It learns a sample only when the modes are asked for,
+    and then only if it is young or they misfit.
     """
 
     __slots__ = ("gaussians", "ids", "n_rows", "packed", "sample")
@@ -40,6 +45,9 @@ class Modes:
 
     def clusterer(self, names: tuple[Hashable, ...]) -> EvolvingGaussianClusterer:
         """A copy. Before the first revision it has had the sample so far, which is all one mode."""
+        if len(self.sample) >= REVISED_EVERY:
+            (twin := copy.copy(self))._revise(names)
+            return twin.clusterer(names)
         clusterer = self.stored()
         if len(self.sample) and not self.packed:
             clusterer.learn_many(Columns(names, _widened(self.sample, len(names))))
@@ -70,21 +78,25 @@ class Modes:
 
     def process(self, rows: np.ndarray, names: tuple[Hashable, ...], learn: bool, label: bool) -> np.ndarray:
         """The mode of each row, if `label`. The columns are `names`."""
-        labels, done, cycle = np.empty(len(rows), int), 0, SAMPLED_EVERY * REVISED_EVERY
+        labels, done = np.full(len(rows), self.ids[0]), 0
         while done < len(rows):
-            part = rows[done : done + cycle - self.n_rows % cycle] if learn else rows
-            is_plain = not label or len(self.ids) == 1
-            labels[done : done + len(part)] = self.ids[
-                0 if is_plain else self._distances(part)[1].argmin(axis=0)
-            ]
+            part = rows[done : done + CYCLE - self.n_rows % CYCLE] if learn else rows
+            if label:
+                self._revise(names)
+                nearest = self._distances(part)[1].argmin(axis=0) if len(self.ids) > 1 else 0
+                labels[done : done + len(part)] = self.ids[nearest]
             done += len(part)
-            if learn and len(taken := part[-self.n_rows % SAMPLED_EVERY :: SAMPLED_EVERY]):
-                taken = taken.clip(-1e38, 1e38).astype(np.float32)
-                self.sample = np.concatenate([_widened(self.sample, len(names)), taken])
-            self.n_rows += learn * len(part)
-            if learn and self.n_rows % cycle == 0:
-                self._revise(names, self.n_rows // cycle)
+            if learn:
+                self._take(part, len(names))
         return labels
+
+    def _take(self, rows: np.ndarray, width: int) -> None:
+        """The rows lie within one cycle. After the first two cycles, one in four is sampled."""
+        count, taken = self.n_rows // CYCLE + 1, rows[~self.n_rows % SAMPLED_EVERY :: SAMPLED_EVERY]
+        if len(taken) and (count <= 2 or count % 4 == 0):
+            kept = self.sample[REVISED_EVERY * (len(self.sample) == MOST_WAITING * REVISED_EVERY) :]
+            self.sample = np.concatenate([_widened(kept, width), taken.clip(-1e38, 1e38).astype(np.float32)])
+        self.n_rows += len(rows)
 
     def _distances(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each mode and row: the squared distance, and that plus the log of the mode's volume."""
@@ -97,20 +109,20 @@ class Modes:
         )
         return squares, squares + np.nan_to_num(np.log(variances)) @ (rows == rows).T
 
-    def _revise(self, names: tuple[Hashable, ...], count: int) -> None:
-        sample, self.sample = _widened(self.sample, len(names)).astype(float), self.sample[:0].copy()
-        # The revisions that are looked at grow rarer, down to one in four.
-        if not names or (count > 2 and count % 4):
-            return
-        is_due = (
-            not self.packed
-            or count in (16, 64)
-            or np.isnan(_widened(self.gaussians, len(names))[0]).all(axis=0).any()
-        )
-        # A row misfits if it is three deviations from every mode, on average over the features.
-        if is_due or (self._distances(sample)[0].min(axis=0) > 9 * len(names)).mean() > 0.1:
-            (clusterer := self.stored()).learn_many(Columns(names, sample))
-            self.store(clusterer, names)
+    def _revise(self, names: tuple[Hashable, ...]) -> None:
+        """Take up the samples that are complete."""
+        while len(self.sample) >= REVISED_EVERY:
+            sample = _widened(self.sample[:REVISED_EVERY], len(names)).astype(float)
+            if names and (self.n_rows // CYCLE in (16, 64) or self._misfits(sample)):
+                (clusterer := self.stored()).learn_many(Columns(names, sample))
+                self.store(clusterer, names)
+            self.sample = self.sample[REVISED_EVERY:].copy()
+
+    def _misfits(self, sample: np.ndarray) -> bool:
+        """Whether a feature is new, or a tenth of the rows are three deviations from every mode."""
+        if np.isnan(_widened(self.gaussians, sample.shape[1])[0]).all(axis=0).any():
+            return True
+        return bool((self._distances(sample)[0].min(axis=0) > 9 * sample.shape[1]).mean() > 0.1)
 
 
 def _widened(array: np.ndarray, width: int) -> np.ndarray:

@@ -15,7 +15,6 @@ from evostream.monitor.state import (
     CALM,
     DAY,
     ENDED,
-    HOUR,
     JUMP,
     LARGEST,
     LONG,
@@ -29,36 +28,22 @@ from evostream.monitor.state import (
     restored,
 )
 
-# The short and the long mean are over about this many rows.
 SHORT_ROWS, LONG_ROWS = 4.0, 16.0
-# A block has at least this many rows and lasts this long. A young metric's are shorter, to give a band soon.
-BLOCK_ROWS, BLOCK_TIME = 24.0, 2 * HOUR
-# A metric has no band until it has this many blocks.
+BLOCK_ROWS, BLOCK_TIME = 17.0, 7200.0
 FIRST_BLOCKS = 4
-# Limits are twice as wide at this many blocks, and narrow from there.
-UNSURE_BLOCKS = 8.0
-# A high peak is the mean of those between these ranks, so the faults in a few blocks leave it alone.
-HIGH_FROM, HIGH_TO = 0.05, 0.22
-# A limit is this many times a high peak, and more by this power of the ratio of high to middling peaks.
-MARGIN, TAIL_POWER = 1.55, 0.35
-# What is small beside a metric's own swings is no fault. A value's limit grows by the first share of
-# them, and a mean's by the second.
-SWING_SHARE, MEAN_SWING_SHARE = 0.7, 0.5
-# Swings are the variance less this many times the square of the mean noise, which takes out most of that.
+UNSURE_BLOCKS = 3.0
+HIGH_FROM, HIGH_TO = 0.07, 0.26
+MARGIN, SKEW_POWER, X_LOGMOST = 2.1, 0.45, 8.0
+JUMP_SWING, SWING_SHARE, MEAN_SWING_SHARE = 0.22, 1.5, 0.5
 NOISE_VARIANCE = 1.25
-# On the first day the swings are not known yet, so they may turn out this many times as large.
-UNSEEN_SWINGS = 20.0
-# Swings do not excuse a fall or a rise by these shares of the forecast.
-CLEAR_FALL, CLEAR_RISE = 0.33, 2.5
-# A metric may not fall below this share of the least that it has been.
-LOWEST_SHARE, X_CLEAR, X_ROUGH = 0.3, 0.03, 1.0
-# Zero is nothing special to a metric that is about zero in this share of its healthy rows.
+CLEAR_FALL = 0.33
+LOWEST_SHARE, X_CLEAR = 0.3, 0.03
 OFTEN_ZERO = 0.005
-# The size of a metric's bursts fades over this many blocks.
-BURST_BLOCKS = 300.0
-WARY, MOST_WARY, WARY_BLOCKS = 0.2, 1.5, 150.0
-X_AGE, X_WAVE, X_PHI = 2.0, 0.7, 2.0
-X_TWICE, X_BURST_MEAN, X_JUMP, X_LONG, X_BACK, X_CLIP = 1.0, 0.08, 1.0, 1.0, 0.6, 50.0
+BURST_BLOCKS = 240.0
+WARY, MOST_WARY, WARY_BLOCKS, X_MARGINAL = 0.13, 1.8, 170.0, 4.0
+X_AGE, X_WAVE, X_CAP, X_CAPLEAST = 1.2, 0.7, 2.3, 0.4
+X_JUMP, X_LONG, X_SHORT, X_ROUGH, X_BACK, X_DOWN, X_MIS = 0.8, 1.6, 1.1, 1.0, 0.6, 1.1, 1.0
+X_LONEDEV, X_UNSEEN = 100.0, 3.0
 
 
 @subroutine
@@ -77,11 +62,14 @@ def set_reach(m: Record) -> None:
     """The limits for this row, which depend on the noise at this hour and on the forecast."""
     size = size_of(m) * (m.age >= DAY)
     for side in range(2):
-        clear = size * (CLEAR_FALL if side == BELOW else CLEAR_RISE) if size else math.inf
+        clear = size * CLEAR_FALL if side == BELOW and size else math.inf
         wary = 1 + min(WARY * m.recurrences[side], MOST_WARY)
         for k in range(N_DEPARTURES):
             noise = m.scale * m.limit[k, side] + 1e-6  # rounding must not leave the band of a constant
-            m.reach[k, side] = wary * max(noise, min(noise + m.allowance[k, side], clear))
+            reach = wary * max(noise, min(noise + m.allowance[k], clear))
+            if m.age >= DAY:
+                reach = min(reach, max(X_CAP * m.record[k, side], X_CAPLEAST * reach))
+            m.reach[k, side] = reach
 
 
 @subroutine
@@ -101,27 +89,32 @@ def set_departures(m: Record, stretch: float) -> None:
 
 
 @subroutine
+def allowed(m: Record, k: int, side: int) -> float:
+    return max(
+        m.margin * m.reach[k, side],
+        min((m.bursts if k <= VALUE else m.mean_bursts) * m.burst[k, side], X_LONEDEV * m.deviation),
+    )
+
+
+@subroutine
 def _room(m: Record, k: int, side: int) -> float:
     """A mean that nears its limit leaves less room for the next value, but never less than that limit."""
-    limit = m.margin * m.reach[k, side]
+    limit = allowed(m, k, side)
     return limit + (_rows_of(k) - 1) * max(limit - (1 - 2 * side) * m.means[k], 0.0)
 
 
 @subroutine
-def set_band(m: Record, bursts: float, stretch: float) -> None:
-    """The values with which no departure would pass its reach times `margin`, in working units.
-
-    A single row may also be as far off as the share `bursts` of the metric's bursts.
-    """
+def set_band(m: Record, stretch: float) -> None:
+    """The values with which no departure would be more than is allowed, in working units."""
     rough = _room(m, ROUGHNESS, ABOVE) + m.scale * m.noise
     for side in range(2):
-        reach = max(m.margin * m.reach[VALUE, side], bursts * m.burst[VALUE, side])
+        reach = allowed(m, VALUE, side)
         if side == (m.departure[VALUE] < 0):
             m.is_far = abs(m.departure[VALUE]) > 1.5 * reach
         for k in range(SHORT, ROUGHNESS):
             room = _room(m, k, side)
             reach = min(reach, room if room < m.reach[VALUE, side] else math.inf)
-        jump = max(m.margin * m.reach[JUMP, side], bursts * m.burst[JUMP, side])
+        jump = allowed(m, JUMP, side)
         back = min(reach, X_BACK * jump)  # a jump back to the forecast is a recovery
         if rough < m.reach[JUMP, side]:
             jump, back = min(jump, rough), min(back, rough)
@@ -147,13 +140,13 @@ def learn_peaks(m: Record, past: Record, elapsed: float, counts: bool, may_be_bu
         side, size = int(m.departure[k] < 0), min(abs(m.departure[k]), LARGEST)
         if counts:
             m.peak[k, side] = max(m.peak[k, side], size / m.scale)
-        if may_be_burst and size > m.burst[k, side]:
-            if m.n_blocks >= FIRST_BLOCKS and m.limit[k, side] > 0:
-                size = min(size, X_CLIP * m.reach[k, side])
+        if may_be_burst:
             m.block_record[k, side] = max(m.block_record[k, side], size)
     if m.status == ENDED:
         _note_bursts(m, 1.0)
-        m.recurrences[int(m.symptoms[BELOW] > m.symptoms[ABOVE])] += not (m.is_real or m.is_severe)
+        m.recurrences[int(m.symptoms[BELOW] > m.symptoms[ABOVE])] += not (
+            m.is_real or m.is_severe or m.peak_strength > X_MARGINAL
+        )
     if not counts:
         return
     m.block_rows += 1
@@ -183,7 +176,7 @@ def _note_bursts(m: Record, kept: float) -> None:
     for k in range(N_DEPARTURES):
         for side in range(2):
             latest, record = m.block_record[k, side] * (not m.is_real), m.record[k, side]
-            m.burst[k, side] = kept * max(m.burst[k, side], min(latest, record) if X_TWICE > 0.5 else latest)
+            m.burst[k, side] = kept * max(m.burst[k, side], min(latest, record))
             m.record[k, side], m.block_record[k, side] = kept * max(latest, record), 0.0
 
 
@@ -191,26 +184,41 @@ def _note_bursts(m: Record, kept: float) -> None:
 def _set_limits(m: Record, past: Record) -> None:
     n, unsure = min(m.n_blocks, BLOCKS), 1 + UNSURE_BLOCKS / m.n_blocks
     first, last = int(HIGH_FROM * n + 0.5), int(HIGH_TO * n + 0.5) + 1
-    swing = math.sqrt(max(m.variance - NOISE_VARIANCE * m.noise**2, 0.0))
-    unseen = 0.0
-    if m.age < DAY:
-        # A metric that wanders has not shown its range yet, and a steady one may be atop a daily wave.
-        unseen = UNSEEN_SWINGS * FIRST_BLOCKS / m.n_blocks * unsure * swing * carried(m) ** X_PHI
-        unseen += abs(m.mean + m.origin / m.unit) * min(4 * m.age / DAY, 1.0) ** 2 * X_WAVE
+    swing, size = (
+        math.sqrt(max(m.variance - NOISE_VARIANCE * m.noise**2, 0.0)),
+        abs(m.mean + m.origin / m.unit),
+    )
+    # On its first day, a steady metric may be atop a daily wave.
+    unseen = (X_WAVE * size * min(4 * m.age / DAY, 1.0) ** 2 + X_UNSEEN * swing * carried(m) ** 2) * (
+        m.age < DAY
+    )
     for k in range(N_DEPARTURES):
         for side in range(2):
             # Counting gives each peak's rank without a sort, which would take long to compile.
-            peaks, high, middle = past.peaks[k, side], 0.0, 0.0
+            peaks, high = past.peaks[k, side], 0.0
             for block in range(n):
                 peak, rank = peaks[block], np.int16(0)
                 for other in range(n):
                     rank = np.int16(rank + (peaks[other] > np.int16(peak - (other < block))))
                 high += restored(peak) * (first <= rank < last)
-                middle += restored(peak) * (n // 4 <= rank < n - n // 4)
-            high, middle = high / (last - first), middle / (n - 2 * (n // 4))
-            tail = (high / max(middle, high / 4)) ** TAIL_POWER if high > 0 else 0.0
-            own = X_JUMP if k == JUMP else X_LONG if k == LONG else X_ROUGH if k == ROUGHNESS else 1.0
-            m.limit[k, side] = min(own * MARGIN * unsure * tail * high, LARGEST)
-            allowance = (MEAN_SWING_SHARE if k >= SHORT else SWING_SHARE) * unsure * swing
-            allowance += (JUMP < k < ROUGHNESS) * unseen + X_BURST_MEAN * m.burst[k, side]
-            m.allowance[k, side] = min(allowance, LARGEST)
+            high /= last - first
+            if side == ABOVE and not m.is_signed:
+                if k == VALUE:
+                    m.skew = high / (high + size + 1e-9)
+                high *= min(1 + high / (size + 1e-9), X_LOGMOST) ** SKEW_POWER
+            own = (
+                X_JUMP
+                if k == JUMP
+                else X_LONG
+                if k == LONG
+                else X_ROUGH
+                if k == ROUGHNESS
+                else X_SHORT
+                if k == SHORT
+                else X_MIS
+                if k == MISMATCH
+                else 1.0
+            )
+            m.limit[k, side] = min(own * MARGIN * unsure * high * (X_DOWN if side else 1.0), LARGEST)
+        share = MEAN_SWING_SHARE if k >= SHORT else SWING_SHARE if k else JUMP_SWING
+        m.allowance[k] = min(share * unsure * swing + (JUMP < k < ROUGHNESS) * unseen, LARGEST)

@@ -14,14 +14,15 @@ VISITS = 6
 # The level follows over a day, or over this share of a young metric's age, but over at least so many rows.
 LEVEL_AGE, LEVEL_ROWS = 0.18, 32.0
 # The noise at this hour counts for this share against the noise at all hours.
-OWN_NOISE = 0.85
+OWN_NOISE = 0.7
 # What changes slowly is a mean over a week, but over at least this many rows.
 SLOW_ROWS = 300.0
+X_WEEKS = 0.35
 
 
 @subroutine
 def slow_rate(m: Record, elapsed: float) -> float:
-    return max(min(elapsed / WEEK, 1 / SLOW_ROWS), 1 / (m.count + 1))
+    return max(min(elapsed / WEEK / X_WEEKS, 1 / SLOW_ROWS), 1 / (m.count + 1))
 
 
 @subroutine

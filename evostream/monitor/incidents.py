@@ -32,7 +32,7 @@ SPIKE_ROWS = 3
 ALIKE = 2.0
 # A scheduled event may start this much early or late.
 PUNCTUAL = 0.7 * HOUR
-TOGETHER, RELATED = 0.5, 0.3
+TOGETHER, RELATED, X_JOIN = 0.5, 0.3, 0.1
 
 
 class Part(NamedTuple):
@@ -167,7 +167,8 @@ class Incidents:
 
     def open_silence(self, watch: Watch, names: Sequence[Hashable], start: float, opened: float) -> Changes:
         entry, nothing = self.open(start, opened, watch.clock["time"].item()), (math.nan,) * 3
-        entry.is_silence = True
+        # Its peak is the score of a row in which every metric is missing.
+        entry.is_silence, entry.peak = True, 1 / (1 + len(names) ** -0.5)
         entry.parts = dict.fromkeys(
             names[:5], Part("missing", MISSING, 1.0, 1.0, 0.0, math.nan, nothing, False)
         )
@@ -302,14 +303,22 @@ class Incidents:
 def _belongs(entry: Entry, watch: Watch, f: int, names: Sequence[Hashable], began: float) -> bool:
     """Metrics that fail together are one fault, and so are related ones, unless the later fails outright."""
     m, step = watch.metrics[f], watch.clock["step"][0]
+    starts = [
+        entry.joined,
+        *(watch.clock["time"][0] - watch.metrics["lasted"][[names.index(one) for one in entry.active]]),
+    ]
+    nearest = min(abs(began - start) for start in starts)
     if (
         not entry.active
         or names[f] in entry.active
-        or abs(began - entry.joined) <= TOGETHER * cast(Any, quiet_time).py_func(step)
+        or nearest <= TOGETHER * cast(Any, quiet_time).py_func(step)
     ):
         return True
-    if m["is_severe"]:
+    others = watch.metrics[[names.index(one) for one in entry.active]]
+    if m["is_severe"] and not (m["symptom"] >= STUCK and others["symptoms"][:, m["symptom"]].any()):
         return False
-    return names[f] in entry.parts or any(
-        abs(watch.correlation(f, names.index(other))) > RELATED for other in entry.active
+    return (
+        names[f] in entry.parts
+        or m["company"] > X_JOIN
+        or any(abs(watch.correlation(f, names.index(other))) > RELATED for other in entry.active)
     )

@@ -11,13 +11,25 @@ from evostream.monitor.bands import (
     FIRST_BLOCKS,
     SHORT_ROWS,
     UNSURE_BLOCKS,
+    allowed,
     set_band,
     set_departures,
     set_reach,
 )
 from evostream.monitor.forecast import set_forecast
 from evostream.monitor.readings import idle_symptom, read_value
-from evostream.monitor.state import ABOVE, BELOW, FARTHEST, LARGEST, MISMATCH, NORMAL, PAGED, UNJUDGED, Record
+from evostream.monitor.state import (
+    ABOVE,
+    BELOW,
+    DAY,
+    FARTHEST,
+    LARGEST,
+    MISMATCH,
+    NORMAL,
+    PAGED,
+    UNJUDGED,
+    Record,
+)
 
 # Many metrics give many chances of a false page, so a metric that strays alone has a band that is wider
 # by this share for each tenfold of them.
@@ -26,7 +38,7 @@ CROWD = 0.6
 # the root of their number.
 COMPANY = 1.6
 # A single row may reach this share of the metric's bursts, and more among many metrics, up to the second.
-BURST_SHARE, MOST_BURST_SHARE = 0.55, 1.3
+BURST_SHARE, X_BURSTY, X_MEANB = 0.3, 1.5, 0.7
 # During an incident the band is this much narrower, so that a fault near its edge does not come and go.
 STAYING = 0.7
 # In the score, a departure counts by its square up to this many deviations, and in proportion beyond. So
@@ -34,7 +46,19 @@ STAYING = 0.7
 KNEE = 2.3
 # A score of a half is about where incidents open.
 HALF_SCORE = 3.0
-X_CROWD_BURST, X_LEAST = 1.2, 0.9
+X_CROWD_BURST, X_LEAST, X_G0, X_G1, X_HOST, X_MOSTHOST, X_OWN, X_GK = 0.5, 0.4, 1.2, 2.2, 0.15, 2.0, 0.2, 2.0
+X_JROWS, X_DROWS, X_SROWS, X_WD, X_WS, X_WSTRAIN, X_STRAIN, X_JDEV, X_JMOST, X_SMOST = (
+    4.0,
+    4.0,
+    4.0,
+    1.0,
+    2.3,
+    10.0,
+    0.8,
+    0.05,
+    25.0,
+    4.6,
+)
 
 
 @subroutine
@@ -59,7 +83,7 @@ def judge(
     elapsed: float,
 ) -> float:
     """Set each metric's `value`, `band` and `symptom`, and return the row's score."""
-    d, n_judged, straying = len(x), 0, 0.0
+    d, n_judged, straying, recurrences = len(x), 0, 0.0, 0.0
     # More can happen in a longer time.
     stretch = (
         math.sqrt(max((abs(time - clock.time) + clock.unwatched) / clock.step, 1.0)) if clock.step else 1.0
@@ -67,8 +91,11 @@ def judge(
     for f in range(d):
         m = metrics[f]
         m.value, m.z, m.strength, m.symptom = read_value(m, clock, x[f], time), 0.0, 0.0, UNJUDGED
+        m.loss = 0.0
         if not m.unit:
             continue
+        m.deviation = math.sqrt(m.variance) + 1e-6
+        recurrences += m.recurrences[0] + m.recurrences[1]
         set_forecast(m, pasts[f], cycles[f], time)
         if m.is_counter and time > m.last_time:  # a rate over a shorter time is noisier
             m.scale *= math.sqrt(max(clock.learned_step / (time - m.last_time), 1.0))
@@ -79,20 +106,30 @@ def judge(
                 m.y = m.usual + _within(m.y - m.usual, FARTHEST * math.sqrt(m.error + 1 / (m.count + 1)))
             set_departures(m, stretch)
             m.z = _within((m.y - m.forecast - m.shift) / (math.sqrt(m.error) + 1e-6), 2 * KNEE)
-            straying += min(m.strength, 1.0) ** 2
+            far = min(abs(m.y - m.forecast - m.shift) / m.deviation, FARTHEST)
+            m.loss = far * min(far, X_GK) * (m.n_blocks >= FIRST_BLOCKS)
+            straying += m.loss
             n_judged += 1
     tenfolds, is_clear, total = math.log10(max(n_judged, 1)), n_judged > 1, 0.0
     for f in range(d):
         m = metrics[f]
         if m.unit and m.n_blocks >= FIRST_BLOCKS:
-            alone = 1 - (straying - min(m.strength, 1.0) ** 2) / (COMPANY * math.sqrt(max(n_judged, 1)))
-            m.margin = (
-                clock.margin
-                * max(1 + CROWD * tenfolds * alone, X_LEAST)
-                * (STAYING if m.status == PAGED else 1.0)
+            others = math.sqrt(max(straying - (1 - X_OWN) * m.loss, 0.0) / max(n_judged - 1, 1))
+            m.company = min(max((others - X_G0) / X_G1, 0.0), 1.0) * min(tenfolds, 1.0) * (m.age >= DAY)
+            margin = clock.margin * (STAYING if m.status == PAGED else 1.0)
+            lone = (
+                1
+                + CROWD * tenfolds
+                + min(X_HOST * (recurrences - m.recurrences[0] - m.recurrences[1]), X_MOSTHOST)
             )
-            bursts = min(BURST_SHARE + X_CROWD_BURST * tenfolds, MOST_BURST_SHARE) * max(alone, 0.0)
-            set_band(m, clock.margin * bursts * (STAYING if m.status == PAGED else 1.0), stretch)
+            m.margin = margin / ((1 - m.company) / lone + m.company / X_LEAST)
+            m.bursts = (
+                margin
+                * (BURST_SHARE + min(tenfolds, 1.0) * (X_CROWD_BURST + X_BURSTY * max(m.skew, 1 - m.changes)))
+                * (1 - m.company)
+            )
+            m.mean_bursts = margin * X_MEANB * min(tenfolds, 1.0) * (1 - m.company)
+            set_band(m, stretch)
             is_clear &= m.value != m.value or m.band[0] <= m.y <= m.band[2]
         else:
             m.band[0] = m.band[1] = m.band[2] = math.nan
@@ -128,8 +165,8 @@ def _compare_with_others(metrics: np.ndarray, precision: np.ndarray, f: int, is_
             return
     m.departure[MISMATCH] = mismatch = (total / precision[f] if precision[f] else m.z) * math.sqrt(m.error)
     if is_clear and precision[f] > 2 and m.n_blocks >= FIRST_BLOCKS:
-        low = max(m.band[0], min(m.y - mismatch - m.margin * m.reach[MISMATCH, BELOW], m.band[2]))
-        high = min(m.band[2], max(m.y - mismatch + m.margin * m.reach[MISMATCH, ABOVE], low))
+        low = max(m.band[0], min(m.y - mismatch - allowed(m, MISMATCH, BELOW), m.band[2]))
+        high = min(m.band[2], max(m.y - mismatch + allowed(m, MISMATCH, ABOVE), low))
         m.band[0], m.band[1], m.band[2], m.is_apart = low, min(max(m.band[1], low), high), high, 1
         m.strength = max(m.strength, abs(mismatch) / m.reach[MISMATCH, int(mismatch < 0)])
 
@@ -137,15 +174,18 @@ def _compare_with_others(metrics: np.ndarray, precision: np.ndarray, f: int, is_
 @subroutine
 def _oddness(m: Record) -> float:
     """The metric's part in the score: its recent jumps and departure, and how near it is to a limit."""
-    deviation = math.sqrt(m.variance) + 1e-6
-    jump = _within((m.y - m.usual) / (1.25 * m.noise + deviation / 20), FARTHEST)
-    m.next_jumps = m.jumps + (_loss(jump) - m.jumps) / SHORT_ROWS
+    jump = _within((m.y - m.usual) / (1.25 * m.noise + m.deviation * X_JDEV), X_JMOST)
+    m.next_jumps = m.jumps + (_loss(jump) - m.jumps) / X_JROWS
     m.next_drift = (
-        m.drift + (_within((m.y - m.forecast - m.shift) / deviation, FARTHEST) - m.drift) / SHORT_ROWS
+        m.drift + (_within((m.y - m.forecast - m.shift) / m.deviation, FARTHEST) - m.drift) / X_DROWS
     )
+    m.next_strain = m.strain + (min(m.strength, X_STRAIN) ** 2 - m.strain) / X_SROWS
     # The logarithm keeps far and farther apart.
     return (
-        m.next_jumps + _loss(m.next_drift) + KNEE * _loss(min(m.strength, 2 * KNEE + math.log1p(m.strength)))
+        m.next_jumps
+        + X_WD * _loss(m.next_drift)
+        + X_WSTRAIN * m.next_strain
+        + X_WS * _loss(min(m.strength, X_SMOST + math.log1p(m.strength)))
     )
 
 

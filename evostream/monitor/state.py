@@ -84,16 +84,16 @@ METRIC = _record(
     # Readings: the last one, how they have moved, and the shares of the values that changed and were zero.
     " last last_time rises falls last_value changes zeros"
     # The forecast. A change that was accepted is a `shift` until its seconds of `probation` have run out.
-    " origin unit count age mean variance quantum lowest level shift probation"
+    " skew origin unit count age mean variance quantum lowest level shift probation"
     # The recent departure, and the regression that says how much of it carries over to the next row.
     " recent recent_product recent_power"
     " noise error"  # the mean distance from the usual value, and the mean squared one from the forecast
-    " jumps drift"  # recent means, for the score
+    " jumps drift strain"  # recent means, for the score
     " block_rows block_time blocks_time"
     # The episode at hand, or else the last one. `offset` and `churn` are its mean departure and change.
-    " start end lasted quiet since_start due_seconds due_rows blame peak_score seen offset churn"
+    " start end lasted quiet since_start due_seconds due_rows blame peak_strength peak_score seen offset churn"
     # About the row at hand. Judging a row writes only these, so that a score changes nothing.
-    " value y z forecast seasonal usual floor ceiling scale strength margin next_jumps next_drift",
+    " value y z forecast seasonal usual floor ceiling scale strength margin bursts mean_bursts deviation loss company next_strain next_jumps next_drift",
     "ignored_side is_category is_counter is_signed n_first n_blocks"
     " status rows quiet_rows is_accepted is_frequent is_real is_excused is_severe n_untimely n_apart"
     " symptom is_far is_apart hour",
@@ -110,7 +110,7 @@ METRIC = _record(
     band=("f8", 3),
     reach=("f4", (N_DEPARTURES, 2)),
     limit=("f4", (N_DEPARTURES, 2)),  # in units of the noise at the hour
-    allowance=("f4", (N_DEPARTURES, 2)),  # what the metric's swings add to it
+    allowance=("f4", N_DEPARTURES),  # what the metric's swings add to it
     peak=("f4", (N_DEPARTURES, 2)),  # of the block at hand
     burst=("f4", (N_DEPARTURES, 2)),
     record=("f4", (N_DEPARTURES, 2)),

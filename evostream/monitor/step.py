@@ -12,7 +12,7 @@ import numpy as np
 from numba import types
 
 from evostream.compiling import inlined, kernel
-from evostream.monitor.bands import FIRST_BLOCKS, SHORT_ROWS, learn_peaks
+from evostream.monitor.bands import FIRST_BLOCKS, SHORT_ROWS, allowed, learn_peaks
 from evostream.monitor.episodes import ABOUT_ZERO, end_episode, follow_episode, give_way, is_outage
 from evostream.monitor.forecast import LEVEL_ROWS, learn_forecast, slow_rate
 from evostream.monitor.judging import judge
@@ -43,7 +43,7 @@ from evostream.monitor.state import (
 JUDGE, FOLLOW, LEARN = range(3)
 # The joint Gaussian is refitted once in this many rows.
 REVIEW_ROWS = 256
-X_HABIT = 2.5
+X_HABIT, X_SPAN = 0.0, 0.5
 
 
 @inlined
@@ -57,7 +57,7 @@ def _advance(m: Record, past: Record, cycles: np.ndarray, elapsed: float, learn:
         # A metric's swings and cycles take in its faults, but not a wild value.
         wide = min(max(m.y, low - FARTHEST * (high - low + 1)), high + FARTHEST * (high - low + 1))
         if m.status == CALM or (m.rows <= LEVEL_ROWS and not m.is_real):
-            span = 2 * (high - low)
+            span = X_SPAN * (high - low)
             swing = min(max(wide, low - span - m.burst[VALUE, BELOW]), high + span + m.burst[VALUE, ABOVE])
             m.variance += slow_rate(m, elapsed) * ((swing - m.mean - m.shift) ** 2 - m.variance)
         learn_forecast(m, past, cycles, elapsed, clipped, wide)
@@ -81,11 +81,11 @@ def _advance(m: Record, past: Record, cycles: np.ndarray, elapsed: float, learn:
         m.recent += (clipped - m.forecast - m.shift - m.recent) / SHORT_ROWS
     if m.status != CALM and m.rows > 1:
         m.churn += (abs(m.value - m.last_value) / m.unit - m.churn) / min(m.rows - 1, LEVEL_ROWS)
-    m.jumps, m.drift = m.next_jumps, m.next_drift
+    m.jumps, m.drift, m.strain = m.next_jumps, m.next_drift, m.next_strain
     for k in range(SHORT, MISMATCH):
         m.means[k] = m.departure[k]
         if m.symptom >= 0:  # so that the band opens again as soon as a shift is over
-            held = min(max(m.means[k], -m.margin * m.reach[k, BELOW]), m.margin * m.reach[k, ABOVE])
+            held = min(max(m.means[k], -allowed(m, k, BELOW)), allowed(m, k, ABOVE))
             m.means[k] = 0.0 if m.is_far else held
 
 

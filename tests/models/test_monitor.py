@@ -163,7 +163,7 @@ def test_a_feature_that_comes_late_is_watched_too():
 def test_without_learning_only_the_rows_are_counted():
     answers = process(monitor := taught(400), 400, learn=False)
     assert [change.event for change in answers.changes] == ["open", "close"] * 2
-    assert (monitor.n_rows, monitor.n_samples, monitor.clusterer.n_samples) == (900, 400, 31)
+    assert (monitor.n_rows, monitor.n_samples, monitor.clusterer.n_samples) == (900, 400, 30)
 
 
 def test_clusters_are_the_operating_modes_and_a_new_one_gets_a_new_id(tmp_path):
@@ -176,6 +176,15 @@ def test_clusters_are_the_operating_modes_and_a_new_one_gets_a_new_id(tmp_path):
     named = set(zip(mode[np.r_[1500:3000, 4500:6000]], whole[np.r_[1500:3000, 4500:6000]], strict=True))
     assert len(named) == 3 and {id for _, id in named} == set(monitor.clusterer.clusters)
     assert (monitor.clusterer.predict_many(rows[-500:]) == whole[-500:]).mean() > 0.99
+
+
+def test_modes_that_nobody_asks_for_are_not_worked_out_and_take_bounded_memory(monkeypatch):
+    rows = np.random.default_rng(0).normal(10 * (np.arange(30_000)[:, None] // 150 % 2), 1, (30_000, 2))
+    with monkeypatch.context() as patch:
+        patch.delattr(evostream.EvolvingGaussianClusterer, "learn_many")
+        (monitor := Monitor()).learn_many(rows)
+        assert len(monitor._record().arrays["monitor/mode_sample"]) <= 231
+    assert len(monitor.clusterer.clusters) == len(set(monitor.process_many(rows[:300]).cluster)) == 2
 
 
 def test_a_key_is_small():

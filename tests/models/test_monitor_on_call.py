@@ -114,6 +114,8 @@ def test_a_silent_host_opens_one_incident_which_its_next_row_closes(X, tmp_path)
         T[4000],
         T[4020],
     )
+    empty = feed(Monitor(), np.r_[X[:4000], np.full((50, 3), np.nan)], 0, 4050)
+    assert opening.incident.peak == pytest.approx(empty.score[-1])
     monitor = reopened(monitor, tmp_path)
     assert not monitor.advance(T[4500]) and monitor.overdue_at == math.inf
     (closing,) = feed(monitor, X, 4600).changes
