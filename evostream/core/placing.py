@@ -19,6 +19,8 @@ INDEX_MASK = 0xFFF
 FREELY_FILLED = 0.75
 # A sample this near a cell repeats it, but for rounding.
 REPEAT_DISTANCE = 1e-9
+# The squared distance from the middle of a uniform cell to its edge, as its variance is 1.
+HALF_CELL = 3.0
 
 
 @subroutine
@@ -82,10 +84,28 @@ def whiten_point(summary: Summary, cell: int) -> None:
     x = summary.point
     if summary.n_observed < len(x):
         for j in range(len(x)):
-            summary.gap[j] = (x[j] if x[j] == x[j] else summary.cells.mean[cell, j]) - summary.metric.origin[
-                j
-            ]
+            value = x[j] if x[j] == x[j] else summary.cells.mean[cell, j]
+            summary.gap[j] = value - summary.metric.origin[j]
         whiten_gap(summary)
+
+
+@subroutine
+def drawn_cell(summary: Summary, draw: float) -> int:
+    """For a sample with gaps: one of the cells that cover it, by how many samples they have of what it lacks.
+
+    The nearest in the other features may be any of them, and the tails would grow as heavy as the middle.
+    """
+    x, chosen, total, lacking = summary.point, summary.nearest, 0.0, 0
+    for j in range(len(x)):
+        lacking = lacking if x[j] == x[j] else j
+    reach = summary.distances[summary.nearest] + HALF_CELL
+    for cell in range(summary.n_cells):
+        held = summary.cells.observed[cell, lacking]
+        if summary.distances[cell] <= reach and held > 0:
+            total += held
+            share = held / total
+            chosen, draw = (cell, draw / share) if draw < share else (chosen, (draw - share) / (1 - share))
+    return chosen
 
 
 @subroutine

@@ -22,7 +22,7 @@ TRIMMED_SHARE = 0.04
 # A curve must gain this many nats for each value, and that many more in all, as a small sample may by chance.
 LEAST_GAIN, CHANCE_GAIN = 0.05, 3.0
 # To stay in use it needs this share of the former.
-KEPT_GAIN = 0.3
+KEPT_GAIN = 0.5
 # A curve bends over at least this many steps of a feature's resolution, or it would part a count's 0 from its 1.
 LEAST_STEPS = 2.0
 # The origin is tried this many times at most, each time half as far outside the values.

@@ -26,6 +26,8 @@ from evostream.packing import NONE, widened
 
 # Finding neighbours is quadratic in the cells, so many sites are merged this many cells at a time.
 CELLS_AT_ONCE = 2048
+# A cell that has decayed below this share of the heaviest would underflow in a pass.
+LEAST_SHARE = 1e-100
 
 
 def merged(sites: Sequence[Engine], slots: Sequence[np.ndarray], d: int, by_stamps: bool) -> Engine:
@@ -66,6 +68,7 @@ def merged(sites: Sequence[Engine], slots: Sequence[np.ndarray], d: int, by_stam
     def reduced(parts: list[Cells]) -> Cells:
         nonlocal metric
         cells = Cells.join(parts)
+        cells = cells.select(cells.weight > LEAST_SHARE * cells.weight.max())
         while True:
             metric = fitted(state, cells, Coordinates(skew, state.subspace, metric)).coordinates.metric
             if cells.size < settings.max_cells:

@@ -77,6 +77,8 @@ def learn(state: State, given: float, time: float, opens: bool, is_sorted: bool)
         add_to_path(state.path, summary.point, summary.metric.inverse_scale)
 
     cell = summary.nearest
+    if summary.n_observed < len(summary.point) and not opens:
+        cell = placing.drawn_cell(summary, uniform(clock.n_samples << 24))
     cluster, component = cells.cluster[cell], cells.component[cell]
     if is_sorted and density.best != NONE:
         distance = density.distances[density.best] + len(summary.point) - summary.n_observed

@@ -15,6 +15,7 @@ from evostream.monitor.state import (
     CALM,
     DAY,
     ENDED,
+    HOUR,
     JUMP,
     LARGEST,
     LONG,
@@ -22,34 +23,46 @@ from evostream.monitor.state import (
     N_DEPARTURES,
     ROUGHNESS,
     SHORT,
+    TINY,
     VALUE,
     Record,
     halved,
     restored,
 )
 
+# A short mean shows a shift soon, and a long one shows a slight shift.
 SHORT_ROWS, LONG_ROWS = 4.0, 16.0
-BLOCK_ROWS, BLOCK_TIME = 17.0, 7200.0
+# A block has at least LONG_ROWS rows, and grows to this time, so that the blocks span several days.
+BLOCK_TIME = 2 * HOUR
+# Fewer blocks than this make no band. It is twice as wide then, and narrows with each further block.
 FIRST_BLOCKS = 4
-UNSURE_BLOCKS = 3.0
-HIGH_FROM, HIGH_TO = 0.07, 0.26
-MARGIN, SKEW_POWER, X_LOGMOST = 2.1, 0.45, 8.0
-JUMP_SWING, SWING_SHARE, MEAN_SWING_SHARE = 0.22, 1.5, 0.5
-NOISE_VARIANCE = 1.25
+# A limit starts from this share of the blocks, those with the highest peaks. The same share of those is
+# left out in turn, so that a fault which has come a few times raises no limit.
+HIGH = 0.25
+# A limit is this many times those peaks. A long mean has few independent values in a block, so it needs more.
+MARGIN, LONG_MARGIN = 2.0, 1.5
+# A metric that swings widely is forecast less surely. These shares of its swing are added to its limits.
+JUMP_SWING, VALUE_SWING, MEAN_SWING = 0.25, 1.5, 0.5
+# On its first day a metric may yet move by this share of its size, and a wanderer by this many swings.
+UNSEEN_WAVE, UNSEEN_SWINGS = 0.7, 3.0
+# A metric that never wanders far, or that strays with many others, has as little as this share of its limits.
+NARROWEST = 0.4
+# A fall by this share of a metric's size is a fault, however widely it swings.
 CLEAR_FALL = 0.33
-LOWEST_SHARE, X_CLEAR = 0.3, 0.03
-OFTEN_ZERO = 0.005
-BURST_BLOCKS = 240.0
-WARY, MOST_WARY, WARY_BLOCKS, X_MARGINAL = 0.13, 1.8, 170.0, 4.0
-X_AGE, X_WAVE, X_CAP, X_CAPLEAST = 1.2, 0.7, 2.3, 0.4
-X_JUMP, X_LONG, X_SHORT, X_ROUGH, X_BACK, X_DOWN, X_MIS = 0.8, 1.6, 1.1, 1.0, 0.6, 1.1, 1.0
-X_LONEDEV, X_UNSEEN = 100.0, 3.0
+# Bursts and past episodes fade over this many blocks, which is about two weeks.
+MEMORY_BLOCKS = 200.0
+X_JUMP, X_CLEAR, OFTEN_ZERO, SKEW_POWER = 1.0, 0.03, 0.005, 0.5
 
 
 @subroutine
 def size_of(m: Record) -> float:
     """How far zero lies below the forecast, or 0 if zero means nothing to this metric."""
     return 0.0 if m.is_signed or m.zeros > OFTEN_ZERO else max(m.forecast + m.origin / m.unit, 0.0)
+
+
+@subroutine
+def unsure(m: Record) -> float:
+    return 1 + (FIRST_BLOCKS - 1) / m.n_blocks
 
 
 @subroutine
@@ -63,12 +76,11 @@ def set_reach(m: Record) -> None:
     size = size_of(m) * (m.age >= DAY)
     for side in range(2):
         clear = size * CLEAR_FALL if side == BELOW and size else math.inf
-        wary = 1 + min(WARY * m.recurrences[side], MOST_WARY)
         for k in range(N_DEPARTURES):
-            noise = m.scale * m.limit[k, side] + 1e-6  # rounding must not leave the band of a constant
-            reach = wary * max(noise, min(noise + m.allowance[k], clear))
-            if m.age >= DAY:
-                reach = min(reach, max(X_CAP * m.record[k, side], X_CAPLEAST * reach))
+            noise = m.scale * m.limit[k, side] + TINY
+            reach = max(noise, min(noise + m.allowance[k], clear))
+            if m.age >= DAY and m.n_blocks:
+                reach = min(reach, max(MARGIN * unsure(m) * m.record[k, side], NARROWEST * reach))
             m.reach[k, side] = reach
 
 
@@ -90,10 +102,8 @@ def set_departures(m: Record, stretch: float) -> None:
 
 @subroutine
 def allowed(m: Record, k: int, side: int) -> float:
-    return max(
-        m.margin * m.reach[k, side],
-        min((m.bursts if k <= VALUE else m.mean_bursts) * m.burst[k, side], X_LONEDEV * m.deviation),
-    )
+    """The departure that would page: the reach with this row's margin, or else a share of past bursts."""
+    return max(m.margin * m.reach[k, side], m.bursts[int(k > VALUE)] * m.burst[k, side])
 
 
 @subroutine
@@ -107,15 +117,13 @@ def _room(m: Record, k: int, side: int) -> float:
 def set_band(m: Record, stretch: float) -> None:
     """The values with which no departure would be more than is allowed, in working units."""
     rough = _room(m, ROUGHNESS, ABOVE) + m.scale * m.noise
+    m.is_far = abs(m.departure[VALUE]) > LONG_MARGIN * allowed(m, VALUE, int(m.departure[VALUE] < 0))
     for side in range(2):
-        reach = allowed(m, VALUE, side)
-        if side == (m.departure[VALUE] < 0):
-            m.is_far = abs(m.departure[VALUE]) > 1.5 * reach
+        reach, jump = allowed(m, VALUE, side), allowed(m, JUMP, side)
         for k in range(SHORT, ROUGHNESS):
             room = _room(m, k, side)
             reach = min(reach, room if room < m.reach[VALUE, side] else math.inf)
-        jump = allowed(m, JUMP, side)
-        back = min(reach, X_BACK * jump)  # a jump back to the forecast is a recovery
+        back = min(reach, jump / 2)  # a jump back to the forecast is a recovery
         if rough < m.reach[JUMP, side]:
             jump, back = min(jump, rough), min(back, rough)
         if side == ABOVE:
@@ -124,35 +132,29 @@ def set_band(m: Record, stretch: float) -> None:
             m.band[0] = max(m.floor - reach, min(m.usual - stretch * jump, m.floor - back))
     # However noisy a metric is, it may not fall far below the least that it has been, unless that is zero.
     zero = -m.origin / m.unit
-    if (
-        size_of(m)
-        and m.count > BLOCKS * BLOCK_ROWS
-        and m.lowest - zero > X_CLEAR * (m.mean - zero) + 3 * m.quantum
-    ):
-        m.band[0] = max(m.band[0], zero + LOWEST_SHARE * (min(m.lowest, m.floor) - zero) / max(m.margin, 0.5))
+    is_clear = m.lowest - zero > X_CLEAR * (m.mean - zero) + 3 * m.quantum
+    if size_of(m) and m.count > BLOCKS * LONG_ROWS and is_clear:
+        m.band[0] = max(m.band[0], zero + CLEAR_FALL * (min(m.lowest, m.floor) - zero) / max(m.margin, 0.5))
     m.band[1] = min(max(m.usual, m.band[0]), m.band[2])
 
 
 @subroutine
-def learn_peaks(m: Record, past: Record, elapsed: float, counts: bool, may_be_burst: bool) -> None:
-    """Only a row that `counts` is a part of the block at hand."""
+def learn_peaks(m: Record, past: Record, elapsed: float, is_calm: bool, may_be_burst: bool) -> None:
+    """Only a calm row is a part of the block at hand."""
     for k in range(N_DEPARTURES):
         side, size = int(m.departure[k] < 0), min(abs(m.departure[k]), LARGEST)
-        if counts:
-            m.peak[k, side] = max(m.peak[k, side], size / m.scale)
-        if may_be_burst:
-            m.block_record[k, side] = max(m.block_record[k, side], size)
+        m.peak[k, side] = max(m.peak[k, side], is_calm * size / m.scale)
+        m.block_record[k, side] = max(m.block_record[k, side], may_be_burst * size)
     if m.status == ENDED:
         _note_bursts(m, 1.0)
-        m.recurrences[int(m.symptoms[BELOW] > m.symptoms[ABOVE])] += not (
-            m.is_real or m.is_severe or m.peak_strength > X_MARGINAL
-        )
-    if not counts:
+        m.recurrences += not (m.is_real or m.is_severe)
+    if not is_calm:
         return
     m.block_rows += 1
     m.block_time += elapsed
     m.blocks_time *= m.n_blocks > 0
-    if m.block_rows < min(2 * FIRST_BLOCKS + m.n_blocks, BLOCK_ROWS):
+    # The first blocks are short, so that there is a band soon.
+    if m.block_rows < min(2 * FIRST_BLOCKS + m.n_blocks, LONG_ROWS):
         return
     if m.block_time < min(BLOCK_TIME, 2 * m.blocks_time / BLOCKS):
         return
@@ -160,9 +162,8 @@ def learn_peaks(m: Record, past: Record, elapsed: float, counts: bool, may_be_bu
         for side in range(2):
             past.peaks[k, side, m.n_blocks % BLOCKS], m.peak[k, side] = halved(m.peak[k, side]), 0.0
     if m.status == CALM:
-        _note_bursts(m, 1 - 1 / min(X_AGE * m.n_blocks + 2, BURST_BLOCKS))
-    for side in range(2):
-        m.recurrences[side] *= 1 - 1 / WARY_BLOCKS
+        _note_bursts(m, 1 - 1 / min(max(m.n_blocks, m.age / BLOCK_TIME) + 2, MEMORY_BLOCKS))
+    m.recurrences *= 1 - 1 / MEMORY_BLOCKS
     m.n_blocks += 1
     m.blocks_time += m.block_time
     m.block_rows = m.block_time = 0.0
@@ -181,44 +182,30 @@ def _note_bursts(m: Record, kept: float) -> None:
 
 
 @subroutine
+def _high_peak(peaks: np.ndarray, n: int) -> float:
+    """Counting gives each peak's rank without a sort, which would take long to compile."""
+    first, last, total = int(HIGH * HIGH * n + 0.5), int(HIGH * n + 0.5) + 1, 0.0
+    for block in range(n):
+        peak, rank = peaks[block], np.int16(0)
+        for other in range(n):
+            rank = np.int16(rank + (peaks[other] > np.int16(peak - (other < block))))
+        total += restored(peak) * (first <= rank < last)
+    return total / (last - first)
+
+
+@subroutine
 def _set_limits(m: Record, past: Record) -> None:
-    n, unsure = min(m.n_blocks, BLOCKS), 1 + UNSURE_BLOCKS / m.n_blocks
-    first, last = int(HIGH_FROM * n + 0.5), int(HIGH_TO * n + 0.5) + 1
-    swing, size = (
-        math.sqrt(max(m.variance - NOISE_VARIANCE * m.noise**2, 0.0)),
-        abs(m.mean + m.origin / m.unit),
-    )
-    # On its first day, a steady metric may be atop a daily wave.
-    unseen = (X_WAVE * size * min(4 * m.age / DAY, 1.0) ** 2 + X_UNSEEN * swing * carried(m) ** 2) * (
-        m.age < DAY
-    )
+    swing, size = math.sqrt(max(m.variance - m.noise**2, 0.0)), abs(m.mean + m.origin / m.unit) + TINY
+    # A wave takes a quarter of a day to show in full, and is flat at its top.
+    unseen = UNSEEN_WAVE * size * min(4 * m.age / DAY, 1.0) ** 2 + UNSEEN_SWINGS * swing * carried(m) ** 2
     for k in range(N_DEPARTURES):
         for side in range(2):
-            # Counting gives each peak's rank without a sort, which would take long to compile.
-            peaks, high = past.peaks[k, side], 0.0
-            for block in range(n):
-                peak, rank = peaks[block], np.int16(0)
-                for other in range(n):
-                    rank = np.int16(rank + (peaks[other] > np.int16(peak - (other < block))))
-                high += restored(peak) * (first <= rank < last)
-            high /= last - first
+            high = _high_peak(past.peaks[k, side], min(m.n_blocks, BLOCKS))
             if side == ABOVE and not m.is_signed:
-                if k == VALUE:
-                    m.skew = high / (high + size + 1e-9)
-                high *= min(1 + high / (size + 1e-9), X_LOGMOST) ** SKEW_POWER
-            own = (
-                X_JUMP
-                if k == JUMP
-                else X_LONG
-                if k == LONG
-                else X_ROUGH
-                if k == ROUGHNESS
-                else X_SHORT
-                if k == SHORT
-                else X_MIS
-                if k == MISMATCH
-                else 1.0
-            )
-            m.limit[k, side] = min(own * MARGIN * unsure * high * (X_DOWN if side else 1.0), LARGEST)
-        share = MEAN_SWING_SHARE if k >= SHORT else SWING_SHARE if k else JUMP_SWING
-        m.allowance[k] = min(share * unsure * swing + (JUMP < k < ROUGHNESS) * unseen, LARGEST)
+                # Peaks that are large beside a positive metric's size show a long upper tail.
+                m.skew = high / (high + size) if k == VALUE else m.skew
+                high *= (1 + min(high / size, BLOCKS)) ** SKEW_POWER
+            m.limit[k, side] = min(MARGIN * (LONG_MARGIN if k == LONG else X_JUMP if k == JUMP else 1.0) * unsure(m) * high, LARGEST)
+        share = MEAN_SWING if k >= SHORT else VALUE_SWING if k == VALUE else JUMP_SWING
+        is_unseen = JUMP < k < ROUGHNESS and m.age < DAY
+        m.allowance[k] = min(share * unsure(m) * swing + is_unseen * unseen, LARGEST)

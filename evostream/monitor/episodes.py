@@ -105,7 +105,7 @@ def follow_episode(m: Record, clock: Record, stamp: float, elapsed: float, score
 def _begin(m: Record, stamp: float) -> None:
     m.is_frequent = m.since_start < FREQUENT and m.rows > 0
     m.status, m.start, m.rows, m.seen = DUE, stamp, 1, m.value
-    m.lasted = m.since_start = m.blame = m.peak_score = m.peak_strength = m.offset = m.size[0] = m.size[1] = (
+    m.lasted = m.since_start = m.blame = m.peak_score = m.offset = m.size[0] = m.size[1] = (
         0.0
     )
     m.is_severe = m.is_severe == 2
@@ -122,7 +122,6 @@ def _begin(m: Record, stamp: float) -> None:
 def _note_abnormal_row(m: Record, score: float) -> None:
     m.symptoms[m.symptom] += 1
     m.quiet, m.quiet_rows, m.peak_score = 0.0, 0, max(m.peak_score, score)
-    m.peak_strength = max(m.peak_strength, m.strength)
     m.blame += math.log1p(max(m.strength, 1.0)) ** 2
     if m.symptom < STUCK and not m.is_category:
         m.size[m.symptom] = max(m.size[m.symptom], abs(m.value - m.band[1]))

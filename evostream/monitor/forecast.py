@@ -7,22 +7,19 @@ import math
 import numpy as np
 
 from evostream.compiling import subroutine
-from evostream.monitor.state import CALM, DAY, NOISE_SLOTS, WEEK, Record
+from evostream.monitor.state import CALM, DAY, DAY_SLOTS, NOISE_SLOTS, WEEK, Record
 
 # A slot of a profile is the mean of about its last so many visits.
 VISITS = 6
 # The level follows over a day, or over this share of a young metric's age, but over at least so many rows.
 LEVEL_AGE, LEVEL_ROWS = 0.18, 32.0
-# The noise at this hour counts for this share against the noise at all hours.
-OWN_NOISE = 0.7
 # What changes slowly is a mean over a week, but over at least this many rows.
 SLOW_ROWS = 300.0
-X_WEEKS = 0.35
 
 
 @subroutine
 def slow_rate(m: Record, elapsed: float) -> float:
-    return max(min(elapsed / WEEK / X_WEEKS, 1 / SLOW_ROWS), 1 / (m.count + 1))
+    return max(min(elapsed / WEEK, 1 / SLOW_ROWS), 1 / (m.count + 1))
 
 
 @subroutine
@@ -55,19 +52,20 @@ def set_forecast(m: Record, past: Record, cycles: np.ndarray, time: float) -> No
         if c == 0:
             m.hour = min(int(place / n * NOISE_SLOTS), NOISE_SLOTS - 1)
             if visits and past.noise[m.hour] > 0 and m.noise > 0:
-                m.scale += (
-                    OWN_NOISE * min((visits - 1) / (VISITS - 1), 1) * (past.noise[m.hour] / m.noise - 1)
-                )
+                m.scale += (visits - 1) / VISITS * (past.noise[m.hour] / m.noise - 1)
         if visits == 0:
             continue
         weight, value = _weight(cycle.product, cycle.power), cycle.profile[slot]
         before, after = slot - 1 if slot else n - 1, slot + 1 if slot + 1 < n else 0
         rise, next_rise = value - cycle.profile[before], cycle.profile[after] - value
-        if rise * next_rise > 0 and cycle.visits[before] and cycle.visits[after]:
-            # On a slope or an edge, the value may be anywhere between those of the slots on either side.
-            cycle.tilt = (rise if abs(rise) < abs(next_rise) else next_rise) * (place - slot - 0.5)
-            share = weight if visits > 1 else 1.0
-            below, above = below + share * min(-rise, next_rise), above + share * max(-rise, next_rise)
+        if cycle.visits[before] and cycle.visits[after]:
+            least, share = rise if abs(rise) < abs(next_rise) else next_rise, weight if visits > 1 else 1.0
+            if rise * next_rise > 0:  # on a slope, the value may be anywhere between the slots on either side
+                cycle.tilt = least * (place - slot - 0.5)
+                below, above = below + share * min(-rise, next_rise), above + share * max(-rise, next_rise)
+            elif n >= DAY_SLOTS:  # a peak of one slot may fill only a part of it
+                drop = -share * math.copysign(least, rise)
+                below, above = below + min(drop, 0.0), above + max(drop, 0.0)
         cycle.whole = value + cycle.tilt - (not cycle.is_added) * (m.mean + seasonal)
         cycle.part = weight * cycle.whole
         seasonal += cycle.part

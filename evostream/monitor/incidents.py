@@ -32,7 +32,7 @@ SPIKE_ROWS = 3
 ALIKE = 2.0
 # A scheduled event may start this much early or late.
 PUNCTUAL = 0.7 * HOUR
-TOGETHER, RELATED, X_JOIN = 0.5, 0.3, 0.1
+RELATED, X_JOIN = 0.3, 1.0
 
 
 class Part(NamedTuple):
@@ -302,23 +302,12 @@ class Incidents:
 
 def _belongs(entry: Entry, watch: Watch, f: int, names: Sequence[Hashable], began: float) -> bool:
     """Metrics that fail together are one fault, and so are related ones, unless the later fails outright."""
-    m, step = watch.metrics[f], watch.clock["step"][0]
-    starts = [
-        entry.joined,
-        *(watch.clock["time"][0] - watch.metrics["lasted"][[names.index(one) for one in entry.active]]),
-    ]
-    nearest = min(abs(began - start) for start in starts)
-    if (
-        not entry.active
-        or names[f] in entry.active
-        or nearest <= TOGETHER * cast(Any, quiet_time).py_func(step)
-    ):
+    m, places = watch.metrics[f], [names.index(name) for name in entry.active]
+    others, together = watch.metrics[places], cast(Any, quiet_time).py_func(watch.clock["step"][0]) / 2
+    starts = np.r_[entry.joined, watch.clock["time"][0] - others["lasted"]]
+    if not places or f in places or abs(starts - began).min() <= together:
         return True
-    others = watch.metrics[[names.index(one) for one in entry.active]]
     if m["is_severe"] and not (m["symptom"] >= STUCK and others["symptoms"][:, m["symptom"]].any()):
         return False
-    return (
-        names[f] in entry.parts
-        or m["company"] > X_JOIN
-        or any(abs(watch.correlation(f, names.index(other))) > RELATED for other in entry.active)
-    )
+    is_drawn_in = m["company"] > 0 and (m["strength"] < X_JOIN)  # it left its band only as others strayed too
+    return names[f] in entry.parts or is_drawn_in or any(abs(watch.correlation(f, g)) > RELATED for g in places)

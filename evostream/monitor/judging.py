@@ -7,15 +7,8 @@ import math
 import numpy as np
 
 from evostream.compiling import inlined, subroutine
-from evostream.monitor.bands import (
-    FIRST_BLOCKS,
-    SHORT_ROWS,
-    UNSURE_BLOCKS,
-    allowed,
-    set_band,
-    set_departures,
-    set_reach,
-)
+from evostream.monitor import bands
+from evostream.monitor.bands import FIRST_BLOCKS, NARROWEST, SHORT_ROWS, allowed
 from evostream.monitor.forecast import set_forecast
 from evostream.monitor.readings import idle_symptom, read_value
 from evostream.monitor.state import (
@@ -27,38 +20,26 @@ from evostream.monitor.state import (
     MISMATCH,
     NORMAL,
     PAGED,
+    TINY,
     UNJUDGED,
     Record,
 )
 
-# Many metrics give many chances of a false page, so a metric that strays alone has a band that is wider
-# by this share for each tenfold of them.
+# Many metrics give many chances of a false page, so each tenfold of them widens the bands by this share.
 CROWD = 0.6
-# That is taken back as others stray too: in full once their squared strengths add up to this many times
-# the root of their number.
-COMPANY = 1.6
-# A single row may reach this share of the metric's bursts, and more among many metrics, up to the second.
-BURST_SHARE, X_BURSTY, X_MEANB = 0.3, 1.5, 0.7
+# Each of a host's recent episodes widens its bands by this share, until they are three times as wide.
+WARY = 0.13
+# One row may reach this share of its metric's past bursts. Among many metrics, some are always bursting,
+# so there it may reach more, and the second share more if it is skewed or mostly idle.
+BURST_SHARE, BURSTY_SHARE = 0.33, 1.5
 # During an incident the band is this much narrower, so that a fault near its edge does not come and go.
 STAYING = 0.7
-# In the score, a departure counts by its square up to this many deviations, and in proportion beyond. So
-# many metrics that are off together outweigh one that is far off, as bursts of one are common in health.
+# A departure counts by its square up to this many deviations, and in proportion beyond. So many metrics
+# that are off together outweigh one that is far off, as bursts of one are common in health.
 KNEE = 2.3
-# A score of a half is about where incidents open.
+# A row at this distance scores a half, which is about where incidents open.
 HALF_SCORE = 3.0
-X_CROWD_BURST, X_LEAST, X_G0, X_G1, X_HOST, X_MOSTHOST, X_OWN, X_GK = 0.5, 0.4, 1.2, 2.2, 0.15, 2.0, 0.2, 2.0
-X_JROWS, X_DROWS, X_SROWS, X_WD, X_WS, X_WSTRAIN, X_STRAIN, X_JDEV, X_JMOST, X_SMOST = (
-    4.0,
-    4.0,
-    4.0,
-    1.0,
-    2.3,
-    10.0,
-    0.8,
-    0.05,
-    25.0,
-    4.6,
-)
+X_WORST, X_WS, X_G0, X_G1, X_MOSTWARY, X_JDEV = 1.0, 2.0, 1.15, 2.3, 2.0, 0.05
 
 
 @subroutine
@@ -83,59 +64,32 @@ def judge(
     elapsed: float,
 ) -> float:
     """Set each metric's `value`, `band` and `symptom`, and return the row's score."""
-    d, n_judged, straying, recurrences = len(x), 0, 0.0, 0.0
-    # More can happen in a longer time.
-    stretch = (
-        math.sqrt(max((abs(time - clock.time) + clock.unwatched) / clock.step, 1.0)) if clock.step else 1.0
-    )
+    d, n_judged, straying, worst, recurrences, stretch = len(x), 0, 0.0, 0.0, 0.0, 1.0
+    if clock.step:  # more can happen in a longer time
+        stretch = math.sqrt(max((abs(time - clock.time) + clock.unwatched) / clock.step, 1.0))
     for f in range(d):
         m = metrics[f]
-        m.value, m.z, m.strength, m.symptom = read_value(m, clock, x[f], time), 0.0, 0.0, UNJUDGED
-        m.loss = 0.0
-        if not m.unit:
-            continue
-        m.deviation = math.sqrt(m.variance) + 1e-6
-        recurrences += m.recurrences[0] + m.recurrences[1]
-        set_forecast(m, pasts[f], cycles[f], time)
-        if m.is_counter and time > m.last_time:  # a rate over a shorter time is noisier
-            m.scale *= math.sqrt(max(clock.learned_step / (time - m.last_time), 1.0))
-        set_reach(m)
-        if m.value == m.value:
-            m.y = _within((m.value - m.origin) / m.unit, LARGEST)
-            if m.n_blocks < FIRST_BLOCKS:
-                m.y = m.usual + _within(m.y - m.usual, FARTHEST * math.sqrt(m.error + 1 / (m.count + 1)))
-            set_departures(m, stretch)
-            m.z = _within((m.y - m.forecast - m.shift) / (math.sqrt(m.error) + 1e-6), 2 * KNEE)
-            far = min(abs(m.y - m.forecast - m.shift) / m.deviation, FARTHEST)
-            m.loss = far * min(far, X_GK) * (m.n_blocks >= FIRST_BLOCKS)
-            straying += m.loss
-            n_judged += 1
+        m.value, m.symptom = read_value(m, clock, x[f], time), UNJUDGED
+        m.z = m.strength = m.stray = m.is_apart = 0
+        if m.unit:
+            set_forecast(m, pasts[f], cycles[f], time)
+            _set_departures(m, clock, time, stretch)
+            n_judged += m.value == m.value
+            straying, worst = straying + _loss(m.stray), max(worst, _loss(m.stray))
+            recurrences += m.recurrences
     tenfolds, is_clear, total = math.log10(max(n_judged, 1)), n_judged > 1, 0.0
+    alone = 1 + CROWD * tenfolds + min(WARY * recurrences, X_MOSTWARY)
     for f in range(d):
         m = metrics[f]
+        m.band[0] = m.band[1] = m.band[2] = math.nan
         if m.unit and m.n_blocks >= FIRST_BLOCKS:
-            others = math.sqrt(max(straying - (1 - X_OWN) * m.loss, 0.0) / max(n_judged - 1, 1))
-            m.company = min(max((others - X_G0) / X_G1, 0.0), 1.0) * min(tenfolds, 1.0) * (m.age >= DAY)
-            margin = clock.margin * (STAYING if m.status == PAGED else 1.0)
-            lone = (
-                1
-                + CROWD * tenfolds
-                + min(X_HOST * (recurrences - m.recurrences[0] - m.recurrences[1]), X_MOSTHOST)
-            )
-            m.margin = margin / ((1 - m.company) / lone + m.company / X_LEAST)
-            m.bursts = (
-                margin
-                * (BURST_SHARE + min(tenfolds, 1.0) * (X_CROWD_BURST + X_BURSTY * max(m.skew, 1 - m.changes)))
-                * (1 - m.company)
-            )
-            m.mean_bursts = margin * X_MEANB * min(tenfolds, 1.0) * (1 - m.company)
-            set_band(m, stretch)
+            # The worst is left out, so that one metric's fault narrows no band.
+            others = math.sqrt(max(straying - X_WORST * worst - (1 - X_WORST) * _loss(m.stray), 0.0) / max(n_judged - 1, 1))
+            _set_margins(m, clock, min(tenfolds, 1.0), alone, others)
+            bands.set_band(m, stretch)
             is_clear &= m.value != m.value or m.band[0] <= m.y <= m.band[2]
-        else:
-            m.band[0] = m.band[1] = m.band[2] = math.nan
     for f in range(d):
         m = metrics[f]
-        m.is_apart = 0
         if m.is_category:
             m.strength = x[f] / clock.margin if x[f] > 0 else 0.0
             m.symptom = ABOVE if m.strength > 1 else NORMAL
@@ -152,6 +106,33 @@ def judge(
 
 
 @subroutine
+def _set_departures(m: Record, clock: Record, time: float, stretch: float) -> None:
+    if m.is_counter and time > m.last_time:  # a rate over a shorter time is noisier
+        m.scale *= math.sqrt(max(clock.learned_step / (time - m.last_time), 1.0))
+    bands.set_reach(m)
+    if m.value != m.value:
+        return
+    m.y = _within((m.value - m.origin) / m.unit, LARGEST)
+    if m.n_blocks < FIRST_BLOCKS:
+        m.y = m.usual + _within(m.y - m.usual, FARTHEST * math.sqrt(m.error + 1 / (m.count + 1)))
+    bands.set_departures(m, stretch)
+    error = m.y - m.forecast - m.shift
+    m.z = _within(error / (math.sqrt(m.error) + TINY), 2 * KNEE)
+    m.stray = _within(error / (math.sqrt(m.variance) + TINY), FARTHEST) * (m.n_blocks >= FIRST_BLOCKS)
+
+
+@subroutine
+def _set_margins(m: Record, clock: Record, crowd: float, alone: float, others: float) -> None:
+    """A metric gets the margin `alone` while the others are calm, and less as they stray by more deviations."""
+    m.company = crowd * min(max((others - X_G0) / X_G1, 0.0), 1.0) * (m.age >= DAY)
+    margin = clock.margin * (STAYING if m.status == PAGED else 1.0)
+    m.margin = margin / ((1 - m.company) / alone + m.company / NARROWEST)
+    margin *= 1 - m.company
+    m.bursts[1] = margin * crowd * 2 * BURST_SHARE
+    m.bursts[0] = m.bursts[1] + margin * (BURST_SHARE + crowd * BURSTY_SHARE * max(m.skew, 1 - m.changes))
+
+
+@subroutine
 def _compare_with_others(metrics: np.ndarray, precision: np.ndarray, f: int, is_clear: bool) -> None:
     """Narrow the band to what the joint Gaussian expects of the metric, given the others.
 
@@ -161,7 +142,7 @@ def _compare_with_others(metrics: np.ndarray, precision: np.ndarray, f: int, is_
     m, total = metrics[f], 0.0
     for g in range(len(metrics)):
         total += precision[g] * metrics[g].z
-        if metrics[g].value != metrics[g].value and abs(precision[g]) > precision[f] / 5:
+        if metrics[g].value != metrics[g].value and abs(precision[g]) > bands.HIGH * precision[f]:
             return
     m.departure[MISMATCH] = mismatch = (total / precision[f] if precision[f] else m.z) * math.sqrt(m.error)
     if is_clear and precision[f] > 2 and m.n_blocks >= FIRST_BLOCKS:
@@ -174,19 +155,12 @@ def _compare_with_others(metrics: np.ndarray, precision: np.ndarray, f: int, is_
 @subroutine
 def _oddness(m: Record) -> float:
     """The metric's part in the score: its recent jumps and departure, and how near it is to a limit."""
-    jump = _within((m.y - m.usual) / (1.25 * m.noise + m.deviation * X_JDEV), X_JMOST)
-    m.next_jumps = m.jumps + (_loss(jump) - m.jumps) / X_JROWS
-    m.next_drift = (
-        m.drift + (_within((m.y - m.forecast - m.shift) / m.deviation, FARTHEST) - m.drift) / X_DROWS
-    )
-    m.next_strain = m.strain + (min(m.strength, X_STRAIN) ** 2 - m.strain) / X_SROWS
+    jump = _within((m.y - m.usual) / (m.noise + X_JDEV * math.sqrt(m.variance) + TINY), FARTHEST)
+    m.next_jumps = m.jumps + (_loss(jump) - m.jumps) / SHORT_ROWS
+    m.next_drift = m.drift + (m.stray - m.drift) / SHORT_ROWS
     # The logarithm keeps far and farther apart.
-    return (
-        m.next_jumps
-        + X_WD * _loss(m.next_drift)
-        + X_WSTRAIN * m.next_strain
-        + X_WS * _loss(min(m.strength, X_SMOST + math.log1p(m.strength)))
-    )
+    nearness = min(m.strength, 2 * KNEE + math.log1p(m.strength))
+    return m.next_jumps + _loss(m.next_drift) + X_WS * _loss(nearness)
 
 
 @subroutine
@@ -201,6 +175,6 @@ def _set_symptom(m: Record, clock: Record, number: float, elapsed: float) -> Non
     if m.value == m.value:
         side = ABOVE if m.value > high else BELOW if m.value < low else NORMAL
         m.symptom = NORMAL if side + 1 == m.ignored_side and m.status == PAGED else side
-    idle = idle_symptom(m, clock, number, elapsed, clock.margin * (1 + UNSURE_BLOCKS / m.n_blocks))
+    idle = idle_symptom(m, clock, number, elapsed, clock.margin * bands.unsure(m))
     if idle != NORMAL:
         m.symptom = idle

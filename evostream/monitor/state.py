@@ -19,6 +19,7 @@ Record = Any
 MINUTE, HOUR, DAY, WEEK = 60.0, 3600.0, 86_400.0, 604_800.0
 ROW_SECONDS = 5 * MINUTE  # what a row counts as where there are no stamps
 LARGEST = 1e15  # in working units, so that a float32 holds its square
+TINY = 1e-6  # in working units: rounding must not take a constant out of its band
 FARTHEST = 25.0  # a wild value counts as this many deviations where no band holds it
 
 # The departures that have limits: from the last few rows, from the forecast, the latter's short and long
@@ -34,7 +35,7 @@ CALM, WAITING, PAGED, DUE, ENDED = range(5)
 
 FIRST_VALUES = 16  # these choose a metric's working units
 BLOCKS = 48  # limits come from the peaks of this many blocks of rows
-SLOTS = 168  # the most parts into which a cycle is divided: a week has one for each hour
+DAY_SLOTS, SLOTS = 144, 168  # the parts of a day, and the most of any cycle: ten minutes, and a week's hours
 NOISE_SLOTS = 24
 HISTORY = 256  # the bins in which other periods are looked for
 EPISODES = 12  # the latest of a metric, in which schedules are looked for
@@ -88,12 +89,13 @@ METRIC = _record(
     # The recent departure, and the regression that says how much of it carries over to the next row.
     " recent recent_product recent_power"
     " noise error"  # the mean distance from the usual value, and the mean squared one from the forecast
-    " jumps drift strain"  # recent means, for the score
+    " jumps drift"  # recent means, for the score
+    " recurrences"  # how many episodes it has had of late
     " block_rows block_time blocks_time"
     # The episode at hand, or else the last one. `offset` and `churn` are its mean departure and change.
-    " start end lasted quiet since_start due_seconds due_rows blame peak_strength peak_score seen offset churn"
+    " start end lasted quiet since_start due_seconds due_rows blame peak_score seen offset churn"
     # About the row at hand. Judging a row writes only these, so that a score changes nothing.
-    " value y z forecast seasonal usual floor ceiling scale strength margin bursts mean_bursts deviation loss company next_strain next_jumps next_drift",
+    " value y z stray forecast seasonal usual floor ceiling scale strength margin company next_jumps next_drift",
     "ignored_side is_category is_counter is_signed n_first n_blocks"
     " status rows quiet_rows is_accepted is_frequent is_real is_excused is_severe n_untimely n_apart"
     " symptom is_far is_apart hour",
@@ -101,7 +103,7 @@ METRIC = _record(
     run=("f8", 2),  # for how many seconds it has been unchanged, and missing
     run_start=("f8", 2),
     longest_run=("f8", 2),
-    recurrences=("f8", 2),  # how many episodes it has had of late, on each side
+    bursts=("f8", 2),  # the shares of its past bursts that a value and a mean may reach
     means=("f8", N_DEPARTURES),
     first_band=("f8", 3),
     size=("f8", 2),  # the farthest that the episode has been from the usual value, on each side

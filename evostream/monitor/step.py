@@ -43,7 +43,6 @@ from evostream.monitor.state import (
 JUDGE, FOLLOW, LEARN = range(3)
 # The joint Gaussian is refitted once in this many rows.
 REVIEW_ROWS = 256
-X_HABIT, X_SPAN = 0.0, 0.5
 
 
 @inlined
@@ -57,13 +56,12 @@ def _advance(m: Record, past: Record, cycles: np.ndarray, elapsed: float, learn:
         # A metric's swings and cycles take in its faults, but not a wild value.
         wide = min(max(m.y, low - FARTHEST * (high - low + 1)), high + FARTHEST * (high - low + 1))
         if m.status == CALM or (m.rows <= LEVEL_ROWS and not m.is_real):
-            span = X_SPAN * (high - low)
+            span = high - low
             swing = min(max(wide, low - span - m.burst[VALUE, BELOW]), high + span + m.burst[VALUE, ABOVE])
             m.variance += slow_rate(m, elapsed) * ((swing - m.mean - m.shift) ** 2 - m.variance)
         learn_forecast(m, past, cycles, elapsed, clipped, wide)
-        is_habit = m.is_frequent and not m.is_real and m.rows <= X_HABIT
         is_calm = m.status == CALM or m.quiet_rows > SHORT_ROWS or m.n_blocks < FIRST_BLOCKS
-        learn_peaks(m, past, elapsed, is_calm or is_habit, not (m.is_real or is_outage(m)))
+        learn_peaks(m, past, elapsed, is_calm, not (m.is_real or is_outage(m)))
         if m.symptom < 0:
             change = abs(m.value - m.last_value) / m.unit
             if change > 0:
@@ -81,7 +79,7 @@ def _advance(m: Record, past: Record, cycles: np.ndarray, elapsed: float, learn:
         m.recent += (clipped - m.forecast - m.shift - m.recent) / SHORT_ROWS
     if m.status != CALM and m.rows > 1:
         m.churn += (abs(m.value - m.last_value) / m.unit - m.churn) / min(m.rows - 1, LEVEL_ROWS)
-    m.jumps, m.drift, m.strain = m.next_jumps, m.next_drift, m.next_strain
+    m.jumps, m.drift = m.next_jumps, m.next_drift
     for k in range(SHORT, MISMATCH):
         m.means[k] = m.departure[k]
         if m.symptom >= 0:  # so that the band opens again as soon as a shift is over

@@ -18,6 +18,7 @@ from evostream.monitor.state import (
     CLOCK,
     CYCLE,
     DAY,
+    DAY_SLOTS,
     FARTHEST,
     FIRST_VALUES,
     HISTORY,
@@ -35,8 +36,6 @@ from evostream.monitor.state import (
 )
 from evostream.monitor.step import REVIEW_ROWS
 
-# A day has slots of ten minutes.
-DAY_SLOTS = 144
 # The joint Gaussian is that of about this many rows, and has this much added to each variance.
 JOINT_ROWS, RIDGE = 4000.0, 0.02
 # A shorter silence pages nobody, however often rows come: an agent restarts, or a poll is slowed.

@@ -141,7 +141,7 @@ def test_a_fixed_normal_never_accepts_a_change():
 
 def test_sensitivity_trades_misses_for_pages():
     X = np.random.default_rng(0).lognormal(3, 0.7, (N, 1))
-    pages = [len(incidents_in(X, sensitivity=sensitivity)) for sensitivity in (0.25, 1, 4)]
+    pages = [len(incidents_in(X, sensitivity=sensitivity)) for sensitivity in (0.5, 4, 16)]
     assert pages[0] < pages[1] < pages[2]
 
 
