@@ -19,8 +19,8 @@ from evostream.core.summary import STRAY_DEVIATIONS, chi_square
 # No alarm is raised before this many samples.
 WARM_UP = 192
 # Quantiles with fewer scores than this above them are too uncertain, and come from the slope of a tail of
-# that many.
-FEWEST_EXCEEDANCES, TAIL_SCORES = 10, 40
+# that many. Only the third share of the scores can be tail, as the rest fall off far more slowly.
+FEWEST_EXCEEDANCES, TAIL_SCORES, TAIL_SHARE = 10, 40, 0.05
 # Scores are gross outliers, not tail, if they are as remote as strays, and lie beyond a gap of this factor in
 # remoteness that holds under that share as many.
 GAP_FACTOR, GAP_SHARE = 2.5, 0.1
@@ -42,7 +42,7 @@ def threshold(histograms: ScoreHistograms, density: int, rate: float, contaminat
     if total < TAIL_SCORES:
         return GAP_FACTOR * chi_square(math.sqrt(-2 * math.log(rate)), d)
     faulty = max(_gross_outliers(histograms, density, d), contamination * total)
-    wanted, most = rate * (total - faulty), (total - faulty) / 4
+    wanted, most = rate * (total - faulty), (total - faulty) * TAIL_SHARE
     anchor, tail = max(wanted, min(FEWEST_EXCEEDANCES, most)), min(TAIL_SCORES, most)
     # A level is the top of a bin, so that ties stay below it.
     at = start = BINS
@@ -70,4 +70,4 @@ def _gross_outliers(histograms: ScoreHistograms, density: int, d: int) -> float:
             found = above[slot] if in_gap < GAP_SHARE * (above[slot] - FEWEST_OUTLIERS) else found
     # Where hardly any of the rest is as remote as a usual sample, they are all one value, as in sparse
     # counts. That has no width to measure a gap by.
-    return found if above[bin_of(math.log(d), d)] - found > GAP_SHARE / 2 * above[0] else 0.0
+    return found if above[bin_of(math.log(d / GAP_FACTOR), d)] - found > GAP_SHARE / 2 * above[0] else 0.0

@@ -95,7 +95,7 @@ def _masses(
             scatters[part] += arrival_scatters[cell] + before * (weights[cell] / totals[part]) * delay**2
     horizon = min(TRUSTED_SPAN, (math.sqrt(12 * scatters[k] / totals[k]) + 1) / 2)
     rates, trusts, masses, shares = np.empty(k), np.empty(k), np.empty(k), np.zeros(len(least_shares) + 1)
-    all_rates = trusted = log_width = 0.0
+    all_rates = trusted = log_width = clustered = 0.0
     for part in range(k):
         totals[part] += 1e-300
         trusts[part] = min(1.0, (math.sqrt(12 * scatters[part] / totals[part]) + 1) / horizon) ** 2
@@ -110,8 +110,9 @@ def _masses(
         trusted += rates[part] * trusts[part]
     for part in range(k):
         masses[part] = rates[part] * trusts[part] / trusted
-        log_width += masses[part] * math.log(widths[part])
-    penalties, cell_masses, unit = np.empty(k), np.empty(c), math.exp(log_width)
+        counted = masses[part] * (1.0 if clusters[part] != NONE else 1e-9)  # a background sets no standard
+        log_width, clustered = log_width + counted * math.log(widths[part]), clustered + counted
+    penalties, cell_masses, unit = np.empty(k), np.empty(c), math.exp(log_width / clustered)
     for part in range(k):
         rarity = max(1.0, VOUCHING_SHARE / max(rates[part], 1e-30)) ** 2
         # Outliers that are scattered all along make a component too, but a wide one.

@@ -57,7 +57,7 @@ def build_hierarchy(cells: WhitenedCells, mixture: Mixture, rule: MergeRule) -> 
     order = np.lexsort((heights, ~is_within))
     order, heaviest = order[is_left[order]], (-mixture.weights).argsort(kind="stable")
     heights, default = heights[order], 1 + len(order) - np.count_nonzero(is_within[order])
-    return Hierarchy(joins[order], heights, heaviest[is_noise[heaviest]], _levels(heights, default))
+    return Hierarchy(joins[order], heights, heaviest[is_noise[heaviest]], _levels(heights, int(default)))
 
 
 @allocating_kernel

@@ -69,7 +69,7 @@ class Cells(NamedTuple):
 
     @property
     def has_gaps(self) -> bool:
-        return np.count_nonzero(self.observed < (1 - 1e-9) * self.weight[:, None]) > 0
+        return bool(np.count_nonzero(self.observed < (1 - 1e-9) * self.weight[:, None]))
 
     @property
     def samples(self) -> np.ndarray:

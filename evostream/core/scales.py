@@ -33,7 +33,7 @@ class Scales(NamedTuple):
 
 def measure_features(marginals: Marginals, skew: Skew, narrowest: float) -> Scales:
     """A feature whose values fall into groups tells clusters apart, and its spread is mostly the distance
-    between them. So its scale is that of a group, down to the share `narrowest` of the whole spread.
+    between them. So its scale is that of a group, but among ties at least the share `narrowest` of the whole.
     """
     ordered, step = marginals.ordered(), np.where(marginals.step < np.inf, marginals.step, 0.0)
     ends = np.array([marginals.low, marginals.high])
@@ -61,7 +61,8 @@ def _measure(ordered: np.ndarray, ends: np.ndarray, step: np.ndarray, narrowest:
                 gap = min(max(values[at], low), high) - centre[j]
                 total, squares = total + gap, squares + gap * gap
             spread = math.sqrt(max(squares / n - (total / n) ** 2, 0.0))
-            scale[j] = min(spread, max(GROUP_DEVIATIONS * segment(values, n, table)[1], narrowest * spread))
+            least = narrowest * spread if 2 * distinct <= n else 0.0  # a tied value is no narrow group
+            scale[j] = min(spread, max(GROUP_DEVIATIONS * segment(values, n, table)[1], least))
         varies[j] = scale[j] > SMALLEST_SCALE
         floor[j] = step[j] * step[j] / 12
         if not varies[j]:

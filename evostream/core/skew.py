@@ -23,7 +23,7 @@ TRIMMED_SHARE = 0.04
 LEAST_GAIN, CHANCE_GAIN = 0.05, 3.0
 # To stay in use it needs this share of the former.
 KEPT_GAIN = 0.5
-# A curve bends over at least this many steps of a feature's resolution, or it would part a count's 0 from its 1.
+# A curve bends over at least this many steps of the resolution, or it would part a count's 0 from its 1.
 LEAST_STEPS = 2.0
 # The origin is tried this many times at most, each time half as far outside the values.
 ORIGINS = 8
@@ -106,7 +106,7 @@ def _choose(
         best, last, chosen = math.inf, math.inf, (0.0, 0.0)
         # The curve in use, one for tails on both sides, and then ever sharper ones for the longer tail.
         side, least = math.copysign(1.0, middle - edge), LEAST_STEPS * step[j] if step[j] < math.inf else 0.0
-        # A logarithm has had its day once the stream reaches past its origin, and would tear those values off.
+        # Once the stream reaches past a logarithm's origin, it would tear those values off.
         is_passed = side * (origins[j] - edge) > widths[j] and side * (middle - origins[j]) > 2 * widths[j]
         for trial in range(0 if widths[j] and not is_passed else 1, 2 + ORIGINS):
             distance = side * max(abs(middle - edge) * 0.5 ** (trial - 2), least)

@@ -42,16 +42,16 @@ HIGH = 0.25
 # A limit is this many times those peaks. A long mean has few independent values in a block, so it needs more.
 MARGIN, LONG_MARGIN = 2.0, 1.5
 # A metric that swings widely is forecast less surely. These shares of its swing are added to its limits.
-JUMP_SWING, VALUE_SWING, MEAN_SWING = 0.25, 1.5, 0.5
+JUMP_SWING, VALUE_SWING, MEAN_SWING = 0.25, 1.5, 0.66
 # On its first day a metric may yet move by this share of its size, and a wanderer by this many swings.
 UNSEEN_WAVE, UNSEEN_SWINGS = 0.7, 3.0
 # A metric that never wanders far, or that strays with many others, has as little as this share of its limits.
 NARROWEST = 0.4
 # A fall by this share of a metric's size is a fault, however widely it swings.
 CLEAR_FALL = 0.33
-# Bursts and past episodes fade over this many blocks, which is about two weeks.
-MEMORY_BLOCKS = 200.0
-X_JUMP, X_CLEAR, OFTEN_ZERO, SKEW_POWER = 1.0, 0.03, 0.005, 0.5
+# Zero is usual for a metric that has been about zero in this share of its rows, or has come within the
+# second share of its mean.
+OFTEN_ZERO, NEAR_ZERO = 0.005, 0.03
 
 
 @subroutine
@@ -132,7 +132,7 @@ def set_band(m: Record, stretch: float) -> None:
             m.band[0] = max(m.floor - reach, min(m.usual - stretch * jump, m.floor - back))
     # However noisy a metric is, it may not fall far below the least that it has been, unless that is zero.
     zero = -m.origin / m.unit
-    is_clear = m.lowest - zero > X_CLEAR * (m.mean - zero) + 3 * m.quantum
+    is_clear = m.lowest - zero > NEAR_ZERO * (m.mean - zero) + 3 * m.quantum
     if size_of(m) and m.count > BLOCKS * LONG_ROWS and is_clear:
         m.band[0] = max(m.band[0], zero + CLEAR_FALL * (min(m.lowest, m.floor) - zero) / max(m.margin, 0.5))
     m.band[1] = min(max(m.usual, m.band[0]), m.band[2])
@@ -162,8 +162,8 @@ def learn_peaks(m: Record, past: Record, elapsed: float, is_calm: bool, may_be_b
         for side in range(2):
             past.peaks[k, side, m.n_blocks % BLOCKS], m.peak[k, side] = halved(m.peak[k, side]), 0.0
     if m.status == CALM:
-        _note_bursts(m, 1 - 1 / min(max(m.n_blocks, m.age / BLOCK_TIME) + 2, MEMORY_BLOCKS))
-    m.recurrences *= 1 - 1 / MEMORY_BLOCKS
+        _note_bursts(m, 1 - 1 / min(max(m.n_blocks, m.age / BLOCK_TIME) + 2, 2 * BLOCKS))
+    m.recurrences *= 1 - 1 / (2 * BLOCKS)
     m.n_blocks += 1
     m.blocks_time += m.block_time
     m.block_rows = m.block_time = 0.0
@@ -195,17 +195,19 @@ def _high_peak(peaks: np.ndarray, n: int) -> float:
 
 @subroutine
 def _set_limits(m: Record, past: Record) -> None:
-    swing, size = math.sqrt(max(m.variance - m.noise**2, 0.0)), abs(m.mean + m.origin / m.unit) + TINY
+    swing = math.sqrt(max(m.variance - m.noise**2, 0.0))
+    size = abs(m.mean + m.origin / m.unit) + TINY
     # A wave takes a quarter of a day to show in full, and is flat at its top.
     unseen = UNSEEN_WAVE * size * min(4 * m.age / DAY, 1.0) ** 2 + UNSEEN_SWINGS * swing * carried(m) ** 2
     for k in range(N_DEPARTURES):
         for side in range(2):
             high = _high_peak(past.peaks[k, side], min(m.n_blocks, BLOCKS))
             if side == ABOVE and not m.is_signed:
-                # Peaks that are large beside a positive metric's size show a long upper tail.
+                # Peaks that are large beside a positive metric's size show a long upper tail, so its
+                # limit is stretched by the cube root of their ratio.
                 m.skew = high / (high + size) if k == VALUE else m.skew
-                high *= (1 + min(high / size, BLOCKS)) ** SKEW_POWER
-            m.limit[k, side] = min(MARGIN * (LONG_MARGIN if k == LONG else X_JUMP if k == JUMP else 1.0) * unsure(m) * high, LARGEST)
+                high /= (1 - m.skew + TINY) ** (1 / 3)
+            m.limit[k, side] = min(MARGIN * (LONG_MARGIN if k == LONG else 1.0) * unsure(m) * high, LARGEST)
         share = MEAN_SWING if k >= SHORT else VALUE_SWING if k == VALUE else JUMP_SWING
         is_unseen = JUMP < k < ROUGHNESS and m.age < DAY
         m.allowance[k] = min(share * unsure(m) * swing + is_unseen * unseen, LARGEST)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from evostream.compiling import subroutine
-from evostream.monitor.bands import size_of
+from evostream.monitor.bands import SHORT_ROWS, size_of
 from evostream.monitor.state import (
     BELOW,
     CALM,
@@ -14,6 +14,7 @@ from evostream.monitor.state import (
     ENDED,
     FIRST_VALUES,
     HOUR,
+    MINUTE,
     MISSING,
     N_SYMPTOMS,
     NORMAL,
@@ -24,15 +25,12 @@ from evostream.monitor.state import (
 )
 
 # An episode ends after this many usual steps of quiet, but after no less and no more time than these.
-QUIET_STEPS, LEAST_QUIET, MOST_QUIET = 20.0, 300.0, 21600.0
-# Episodes that start within this time of each other are the metric's habit, and widen its band.
-FREQUENT = 43200.0
-# A change needs this many rows to be accepted, however long they take.
-FEWEST_ROWS = 4
-# For this long after that, the old level is normal too. So a weekend or a rollback pages only once.
+QUIET_STEPS, LEAST_QUIET, MOST_QUIET = 20.0, 5 * MINUTE, 6 * HOUR
+# For this long after a change is accepted, the old level is normal too. So a weekend pages only once.
 PROBATION = 2 * DAY
 # A value below this share of the forecast has fallen to about zero.
 ABOUT_ZERO = 0.1
+# A departure that is this many times the largest of its episode is a new fault.
 WORSE = 4.0
 
 
@@ -79,7 +77,7 @@ def follow_episode(m: Record, clock: Record, stamp: float, elapsed: float, score
             _begin(m, stamp)
         m.is_severe |= m.symptom >= STUCK or is_outage(m)
         _note_abnormal_row(m, score)
-        is_lasting = m.lasted >= clock.accept_seconds and m.rows >= max(clock.accept_rows, FEWEST_ROWS)
+        is_lasting = m.lasted >= clock.accept_seconds and m.rows >= max(clock.accept_rows, SHORT_ROWS)
         # A metric may have begun in a passing state, so in its first minutes a change need only outlast that.
         is_lasting |= 0 < m.age < HOUR / 2 and 2 * m.rows > m.count + FIRST_VALUES
         can_be_normal = m.symptom < STUCK and not (m.is_real or m.is_category or is_outage(m))
@@ -103,11 +101,9 @@ def follow_episode(m: Record, clock: Record, stamp: float, elapsed: float, score
 
 @subroutine
 def _begin(m: Record, stamp: float) -> None:
-    m.is_frequent = m.since_start < FREQUENT and m.rows > 0
+    m.is_frequent = m.since_start < DAY / 2 and m.rows > 0  # more often than any daily schedule
     m.status, m.start, m.rows, m.seen = DUE, stamp, 1, m.value
-    m.lasted = m.since_start = m.blame = m.peak_score = m.offset = m.size[0] = m.size[1] = (
-        0.0
-    )
+    m.lasted = m.since_start = m.blame = m.peak_score = m.offset = m.size[0] = m.size[1] = 0.0
     m.is_severe = m.is_severe == 2
     m.is_accepted = m.is_excused = m.n_untimely = m.n_apart = 0
     for symptom in range(N_SYMPTOMS):

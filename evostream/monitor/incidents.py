@@ -32,7 +32,8 @@ SPIKE_ROWS = 3
 ALIKE = 2.0
 # A scheduled event may start this much early or late.
 PUNCTUAL = 0.7 * HOUR
-RELATED, X_JOIN = 0.3, 1.0
+# Metrics whose departures correlate by more than this tend to fail for one reason.
+RELATED = 0.3
 
 
 class Part(NamedTuple):
@@ -86,7 +87,7 @@ def part_of(m: Record, seen: Any = None) -> Part:
         kind = "missing" if symptom == MISSING else "stuck"
     if not (missing or stuck) or counts[symptom] < outside / 10:
         symptom = ABOVE if above >= below else BELOW
-        if m["n_apart"] > outside * 0.7:
+        if m["n_apart"] > outside * 2 / 3:
             kind = "correlation"
         elif m["n_untimely"] > outside / 2:
             kind = "season"
@@ -309,5 +310,7 @@ def _belongs(entry: Entry, watch: Watch, f: int, names: Sequence[Hashable], bega
         return True
     if m["is_severe"] and not (m["symptom"] >= STUCK and others["symptoms"][:, m["symptom"]].any()):
         return False
-    is_drawn_in = m["company"] > 0 and (m["strength"] < X_JOIN)  # it left its band only as others strayed too
-    return names[f] in entry.parts or is_drawn_in or any(abs(watch.correlation(f, g)) > RELATED for g in places)
+    is_drawn_in = m["company"] > 0 and m["strength"] < 1  # it left its band only as others strayed too
+    return (
+        names[f] in entry.parts or is_drawn_in or any(abs(watch.correlation(f, g)) > RELATED for g in places)
+    )

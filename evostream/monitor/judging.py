@@ -27,19 +27,18 @@ from evostream.monitor.state import (
 
 # Many metrics give many chances of a false page, so each tenfold of them widens the bands by this share.
 CROWD = 0.6
-# Each of a host's recent episodes widens its bands by this share, until they are three times as wide.
-WARY = 0.13
+# Each of a host's recent episodes widens its bands by this share, or twice that among many metrics.
+WARY = 0.06
 # One row may reach this share of its metric's past bursts. Among many metrics, some are always bursting,
 # so there it may reach more, and the second share more if it is skewed or mostly idle.
 BURST_SHARE, BURSTY_SHARE = 0.33, 1.5
 # During an incident the band is this much narrower, so that a fault near its edge does not come and go.
-STAYING = 0.7
+STAYING = 0.75
 # A departure counts by its square up to this many deviations, and in proportion beyond. So many metrics
 # that are off together outweigh one that is far off, as bursts of one are common in health.
 KNEE = 2.3
 # A row at this distance scores a half, which is about where incidents open.
 HALF_SCORE = 3.0
-X_WORST, X_WS, X_G0, X_G1, X_MOSTWARY, X_JDEV = 1.0, 2.0, 1.15, 2.3, 2.0, 0.05
 
 
 @subroutine
@@ -78,14 +77,16 @@ def judge(
             straying, worst = straying + _loss(m.stray), max(worst, _loss(m.stray))
             recurrences += m.recurrences
     tenfolds, is_clear, total = math.log10(max(n_judged, 1)), n_judged > 1, 0.0
-    alone = 1 + CROWD * tenfolds + min(WARY * recurrences, X_MOSTWARY)
+    # The worst metric is left out, so that one fault narrows no band. Few metrics stray together by chance.
+    n_others, crowd = max(n_judged - 1, 1), min(tenfolds, 1.0)
+    alone = 1 + CROWD * crowd * tenfolds + min(WARY * (1 + crowd) * recurrences, 2.0)
+    excess = math.sqrt(max(straying - worst, 0.0) / n_others) - 1 - 1 / math.sqrt(n_others)
+    company = crowd * min(max(excess / 2, 0.0), 1.0)
     for f in range(d):
         m = metrics[f]
         m.band[0] = m.band[1] = m.band[2] = math.nan
         if m.unit and m.n_blocks >= FIRST_BLOCKS:
-            # The worst is left out, so that one metric's fault narrows no band.
-            others = math.sqrt(max(straying - X_WORST * worst - (1 - X_WORST) * _loss(m.stray), 0.0) / max(n_judged - 1, 1))
-            _set_margins(m, clock, min(tenfolds, 1.0), alone, others)
+            _set_margins(m, clock, crowd, alone, company)
             bands.set_band(m, stretch)
             is_clear &= m.value != m.value or m.band[0] <= m.y <= m.band[2]
     for f in range(d):
@@ -122,9 +123,9 @@ def _set_departures(m: Record, clock: Record, time: float, stretch: float) -> No
 
 
 @subroutine
-def _set_margins(m: Record, clock: Record, crowd: float, alone: float, others: float) -> None:
-    """A metric gets the margin `alone` while the others are calm, and less as they stray by more deviations."""
-    m.company = crowd * min(max((others - X_G0) / X_G1, 0.0), 1.0) * (m.age >= DAY)
+def _set_margins(m: Record, clock: Record, crowd: float, alone: float, company: float) -> None:
+    """The margin goes from `alone` to the narrowest as `company`, how far others stray, goes from 0 to 1."""
+    m.company = company * (m.age >= DAY)
     margin = clock.margin * (STAYING if m.status == PAGED else 1.0)
     m.margin = margin / ((1 - m.company) / alone + m.company / NARROWEST)
     margin *= 1 - m.company
@@ -142,7 +143,7 @@ def _compare_with_others(metrics: np.ndarray, precision: np.ndarray, f: int, is_
     m, total = metrics[f], 0.0
     for g in range(len(metrics)):
         total += precision[g] * metrics[g].z
-        if metrics[g].value != metrics[g].value and abs(precision[g]) > bands.HIGH * precision[f]:
+        if metrics[g].value != metrics[g].value and abs(precision[g]) > precision[f] / 4:
             return
     m.departure[MISMATCH] = mismatch = (total / precision[f] if precision[f] else m.z) * math.sqrt(m.error)
     if is_clear and precision[f] > 2 and m.n_blocks >= FIRST_BLOCKS:
@@ -155,12 +156,12 @@ def _compare_with_others(metrics: np.ndarray, precision: np.ndarray, f: int, is_
 @subroutine
 def _oddness(m: Record) -> float:
     """The metric's part in the score: its recent jumps and departure, and how near it is to a limit."""
-    jump = _within((m.y - m.usual) / (m.noise + X_JDEV * math.sqrt(m.variance) + TINY), FARTHEST)
+    jump = _within((m.y - m.usual) / (m.noise + TINY), FARTHEST)
     m.next_jumps = m.jumps + (_loss(jump) - m.jumps) / SHORT_ROWS
     m.next_drift = m.drift + (m.stray - m.drift) / SHORT_ROWS
     # The logarithm keeps far and farther apart.
     nearness = min(m.strength, 2 * KNEE + math.log1p(m.strength))
-    return m.next_jumps + _loss(m.next_drift) + X_WS * _loss(nearness)
+    return m.next_jumps + _loss(m.next_drift) + 2 * _loss(nearness)
 
 
 @subroutine

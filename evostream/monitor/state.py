@@ -80,22 +80,28 @@ CLOCK = _record(
     "n_bins needs_review has_given_way",
 )
 
-METRIC = _record(
-    "min_change"
-    # Readings: the last one, how they have moved, and the shares of the values that changed and were zero.
-    " last last_time rises falls last_value changes zeros"
+_LEARNED_NUMBERS = (
     # The forecast. A change that was accepted is a `shift` until its seconds of `probation` have run out.
-    " skew origin unit count age mean variance quantum lowest level shift probation"
+    "count age mean variance skew zeros quantum lowest level shift probation"
     # The recent departure, and the regression that says how much of it carries over to the next row.
     " recent recent_product recent_power"
     " noise error"  # the mean distance from the usual value, and the mean squared one from the forecast
     " jumps drift"  # recent means, for the score
     " recurrences"  # how many episodes it has had of late
-    " block_rows block_time blocks_time"
+)
+# What a metric forgets when it begins afresh.
+LEARNED = f"{_LEARNED_NUMBERS} n_blocks means peak burst record block_record"
+
+METRIC = _record(
+    "min_change"
+    # Readings: the last one, how they have moved, and the share of the values that changed.
+    " last last_time rises falls last_value changes origin unit"
+    f" {_LEARNED_NUMBERS} block_rows block_time blocks_time"
     # The episode at hand, or else the last one. `offset` and `churn` are its mean departure and change.
     " start end lasted quiet since_start due_seconds due_rows blame peak_score seen offset churn"
     # About the row at hand. Judging a row writes only these, so that a score changes nothing.
-    " value y z stray forecast seasonal usual floor ceiling scale strength margin company next_jumps next_drift",
+    " value y z stray forecast seasonal usual floor ceiling scale strength margin company"
+    " next_jumps next_drift",
     "ignored_side is_category is_counter is_signed n_first n_blocks"
     " status rows quiet_rows is_accepted is_frequent is_real is_excused is_severe n_untimely n_apart"
     " symptom is_far is_apart hour",

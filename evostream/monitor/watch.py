@@ -24,6 +24,7 @@ from evostream.monitor.state import (
     HISTORY,
     HOUR,
     LARGEST,
+    LEARNED,
     LONG,
     METRIC,
     MINUTE,
@@ -151,32 +152,7 @@ class Watch:
         self.pasts["history"][f] = all_halved(np.nan)
         for c, period in enumerate(self.periods):
             self.set_period(f, c, period)
-        for name in (
-            "count",
-            "age",
-            "mean",
-            "variance",
-            "lowest",
-            "recurrences",
-            "quantum",
-            "level",
-            "shift",
-            "probation",
-            "recent",
-            "error",
-            "noise",
-            "recent_product",
-            "recent_power",
-            "n_blocks",
-            "means",
-            "peak",
-            "burst",
-            "record",
-            "block_record",
-            "zeros",
-            "jumps",
-            "drift",
-        ):
+        for name in LEARNED.split():
             m[name] = 0
         m["is_signed"], m["origin"] = values.min() < 0, origin
         m["unit"] = max(spread or np.ptp(values) or abs(origin) or 1.0, 1e-9 * abs(origin), 1e-200)
@@ -206,7 +182,7 @@ class Watch:
         m["changes"] *= symptom != STUCK
         m["shift"], m["probation"] = m["offset"], PROBATION
         m["recent"] = m["means"] = m["drift"] = 0
-        for name, power in {"limit": 1, "burst": 1, "noise": 1, "error": 2}.items():
+        for name, power in {"limit": 1, "burst": 1, "record": 1, "noise": 1, "error": 2}.items():
             m[name] *= growth**power
         self.pasts["noise"][f] *= growth
         self.pasts["peaks"][f] = all_halved(all_restored(self.pasts["peaks"][f]) * growth)

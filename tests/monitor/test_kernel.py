@@ -19,15 +19,11 @@ def taught(X):
 
 
 def test_a_limit_is_a_margin_over_the_high_peaks():
-    watch = taught(np.random.default_rng(0).lognormal(size=(10 * DAY, 1))).watch
+    watch = taught(np.random.default_rng(0).laplace(size=(10 * DAY, 1))).watch
     peaks = np.sort(all_restored(watch.pasts["peaks"][0, VALUE]))[:, ::-1]
-    high = peaks[:, round(bands.HIGH_FROM * BLOCKS) : round(bands.HIGH_TO * BLOCKS) + 1].mean(axis=1)
-    middle, unsure = (
-        peaks[:, 12:36].mean(axis=1),
-        1 + bands.UNSURE_BLOCKS / (watch.metrics["n_blocks"][0] // 4 * 4),
-    )
-    wanted = bands.MARGIN * unsure * high * (high / middle) ** bands.TAIL_POWER
-    np.testing.assert_allclose(watch.metrics["limit"][0, VALUE], wanted, rtol=1e-5)
+    high = peaks[:, round(bands.HIGH**2 * BLOCKS) : round(bands.HIGH * BLOCKS) + 1].mean(axis=1)
+    unsure = 1 + 3 / (watch.metrics["n_blocks"][0] // 4 * 4)
+    np.testing.assert_allclose(watch.metrics["limit"][0, VALUE], bands.MARGIN * unsure * high, rtol=1e-5)
 
 
 def test_the_profile_has_the_mean_of_each_slot():
