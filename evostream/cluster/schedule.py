@@ -12,6 +12,8 @@ QUICKEST_PACE, SLOWING_SAMPLES = 0.2, 1000
 LONGEST_INTERVAL = 65536
 # And below this spacing they would be all of the cost. The first ones come sooner, as they set the scales.
 SHORTEST_INTERVAL = 30
+# With many coordinates a pass costs more, and a few more samples tell less.
+SAMPLES_FOR_EACH_COORDINATE = 0
 # A surprise may bring a pass forward, but to no fewer samples after the last than this, or the quickest pace.
 URGENT_INTERVAL = 250
 # It is a surprise once this many more samples than usual have fitted no cluster. "Usual" is twice the recent
@@ -40,7 +42,7 @@ class Schedule(Packed):
         )
 
     def after_pass(
-        self, now: int, newest: float, wanders: bool, growth: float, merge_every: int | None
+        self, now: int, d: int, newest: float, wanders: bool, growth: float, merge_every: int | None
     ) -> Schedule:
         """`newest` is the mean arrival of the youngest cluster's samples."""
         if merge_every is not None:
@@ -50,7 +52,8 @@ class Schedule(Packed):
             pace = min(1.0, max(QUICKEST_PACE, age / SLOWING_SAMPLES))
             pace = max(QUICKEST_PACE, pace / 3) if growth > UNSETTLED_GROWTH else pace
             urgent = min(URGENT_INTERVAL * (WANDERING_PATIENCE if wanders else 1), QUICKEST_PACE * now)
-            earliest = now + int(max(urgent, min(SHORTEST_INTERVAL, 6 * now - 3)))
+            shortest = max(SHORTEST_INTERVAL, SAMPLES_FOR_EACH_COORDINATE * d)
+            earliest = now + int(max(urgent, min(shortest, 6 * now - 3)))
             due = max(earliest, now + int(min(pace * age, LONGEST_INTERVAL)))
         usual = (
             2 * min(self.n_novel / (now - self.passed_at + 4 * URGENT_INTERVAL), 0.2) + 0.5 / URGENT_INTERVAL

@@ -187,8 +187,9 @@ def after_pass(
             carried = movement.forget(carried, moved, now)
             found = _passed(state, carried, found.coordinates, moved, found.next_id, settings)
     newest = found.trends.arrival[~found.tracks.is_dormant].max()
+    growth = found.components.size / max(len(state.density.cluster), 1)
     schedule = state.schedule.after_pass(
-        now, newest, wanders, found.components.size / max(len(state.density.cluster), 1), settings.merge_every
+        now, cells.mean.shape[1], newest, wanders, growth, settings.merge_every
     )
     return installed(state, found, settings, schedule=schedule, histograms=histograms), events + found.events
 

@@ -79,7 +79,7 @@ def set_reach(m: Record) -> None:
         for k in range(N_DEPARTURES):
             noise = m.scale * m.limit[k, side] + TINY
             reach = max(noise, min(noise + m.allowance[k], clear))
-            if m.age >= DAY and m.n_blocks:
+            if m.age >= DAY and m.n_blocks and k != ROUGHNESS:
                 reach = min(reach, max(MARGIN * unsure(m) * m.record[k, side], NARROWEST * reach))
             m.reach[k, side] = reach
 
@@ -207,7 +207,8 @@ def _set_limits(m: Record, past: Record) -> None:
                 # limit is stretched by the cube root of their ratio.
                 m.skew = high / (high + size) if k == VALUE else m.skew
                 high /= (1 - m.skew + TINY) ** (1 / 3)
-            m.limit[k, side] = min(MARGIN * (LONG_MARGIN if k == LONG else 1.0) * unsure(m) * high, LARGEST)
+            margin = MARGIN * (LONG_MARGIN if LONG <= k <= ROUGHNESS else 1.0)
+            m.limit[k, side] = min(margin * unsure(m) * high, LARGEST)
         share = MEAN_SWING if k >= SHORT else VALUE_SWING if k == VALUE else JUMP_SWING
         is_unseen = JUMP < k < ROUGHNESS and m.age < DAY
         m.allowance[k] = min(share * unsure(m) * swing + is_unseen * unseen, LARGEST)

@@ -6,6 +6,7 @@ import math
 
 from evostream.compiling import subroutine
 from evostream.monitor.bands import SHORT_ROWS, size_of
+from evostream.monitor.readings import LIVELY
 from evostream.monitor.state import (
     BELOW,
     CALM,
@@ -102,7 +103,10 @@ def follow_episode(m: Record, clock: Record, stamp: float, elapsed: float, score
 @subroutine
 def _begin(m: Record, stamp: float) -> None:
     m.is_frequent = m.since_start < DAY / 2 and m.rows > 0  # more often than any daily schedule
-    m.status, m.start, m.rows, m.seen = DUE, stamp, 1, m.value
+    # A value that has left its band by standing still went wrong when it stopped.
+    is_frozen = m.value == m.last_value and m.run[0] > 0 and m.changes >= LIVELY
+    m.start = stamp if not is_frozen else max(m.run_start[0], m.end) if m.rows else m.run_start[0]
+    m.status, m.rows, m.seen = DUE, 1, m.value
     m.lasted = m.since_start = m.blame = m.peak_score = m.offset = m.size[0] = m.size[1] = 0.0
     m.is_severe = m.is_severe == 2
     m.is_accepted = m.is_excused = m.n_untimely = m.n_apart = 0

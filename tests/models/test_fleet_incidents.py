@@ -128,8 +128,8 @@ def test_a_verdict_reaches_one_keys_monitor_and_its_file(tmp_path):
 
 
 def test_a_dropped_feature_is_missed_by_no_key():
-    (minutes, keys), fleet = rounds(600, "ab"), PerKey(Monitor(), by="host")
-    X = np.column_stack([50 + np.sin(2.4 * minutes)] * 2)
+    (_, keys), fleet = rounds(600, "ab"), PerKey(Monitor(), by="host")
+    X = np.random.default_rng(0).normal(50, 1, (len(keys), 2))
     fleet.learn_many(Columns(["kept", "gone"], X[:800]), keys=keys[:800])
     assert fleet.drop("gone") == []
     verdicts = fleet.process_many(Columns(["kept"], X[800:, :1]), keys=keys[800:])

@@ -19,10 +19,14 @@ def taught(X):
 
 
 def test_a_limit_is_a_margin_over_the_high_peaks():
-    watch = taught(np.random.default_rng(0).laplace(size=(10 * DAY, 1))).watch
+    X, stream = np.random.default_rng(0).laplace(size=(10 * DAY, 1)), new_stream(1)
+    for row in range(len(X)):
+        stream.run(X[row : row + 1], np.array([STEP * row]), LEARN)
+        if (watch := stream.watch).metrics["n_blocks"][0] == 2 * BLOCKS:
+            break
     peaks = np.sort(all_restored(watch.pasts["peaks"][0, VALUE]))[:, ::-1]
     high = peaks[:, round(bands.HIGH**2 * BLOCKS) : round(bands.HIGH * BLOCKS) + 1].mean(axis=1)
-    unsure = 1 + 3 / (watch.metrics["n_blocks"][0] // 4 * 4)
+    unsure = 1 + 3 / (2 * BLOCKS)
     np.testing.assert_allclose(watch.metrics["limit"][0, VALUE], bands.MARGIN * unsure * high, rtol=1e-5)
 
 
