@@ -12,8 +12,8 @@ QUICKEST_PACE, SLOWING_SAMPLES = 0.2, 1000
 LONGEST_INTERVAL = 65536
 # And below this spacing they would be all of the cost. The first ones come sooner, as they set the scales.
 SHORTEST_INTERVAL = 30
-# With many coordinates a pass costs more, and a few more samples tell less.
-SAMPLES_FOR_EACH_COORDINATE = 0
+# The larger a covariance, the more a pass costs and the less a few more samples tell.
+SAMPLES_FOR_EACH_ENTRY = 1 / 16
 # A surprise may bring a pass forward, but to no fewer samples after the last than this, or the quickest pace.
 URGENT_INTERVAL = 250
 # It is a surprise once this many more samples than usual have fitted no cluster. "Usual" is twice the recent
@@ -22,7 +22,7 @@ SURPRISING_SAMPLES = 10.0
 # The features' scales are chosen again when the stream has grown by this factor, or by the longest interval.
 RESCALING_GROWTH = 1.5
 # A stream that wanders is full of surprises, and they tell little, so they count this many times less often.
-WANDERING_PATIENCE = 4
+WANDERING_PATIENCE = 16
 # A pass can cut each component into only a few. If they have grown by this factor, more may be waiting.
 UNSETTLED_GROWTH = 1.25
 
@@ -52,7 +52,7 @@ class Schedule(Packed):
             pace = min(1.0, max(QUICKEST_PACE, age / SLOWING_SAMPLES))
             pace = max(QUICKEST_PACE, pace / 3) if growth > UNSETTLED_GROWTH else pace
             urgent = min(URGENT_INTERVAL * (WANDERING_PATIENCE if wanders else 1), QUICKEST_PACE * now)
-            shortest = max(SHORTEST_INTERVAL, SAMPLES_FOR_EACH_COORDINATE * d)
+            shortest = max(SHORTEST_INTERVAL, SAMPLES_FOR_EACH_ENTRY * d * d)
             earliest = now + int(max(urgent, min(shortest, 6 * now - 3)))
             due = max(earliest, now + int(min(pace * age, LONGEST_INTERVAL)))
         usual = (

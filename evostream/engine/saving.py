@@ -118,7 +118,7 @@ def bare(core: Mapping[str, Any], settings: Settings) -> State:
         return state
     now, cells = state.n_samples, state.summary.in_use()
     schedule = state.schedule.replace(passed_at=now).after_pass(
-        now, now / 2, False, 1.0, settings.merge_every
+        now, cells.mean.shape[1], now / 2, False, 1.0, settings.merge_every
     )
     return state.replace(schedule=schedule, vocabulary=vocabulary_of(state.vocabulary.code, cells))
 
