@@ -59,7 +59,7 @@ def coordinate_scales(cells: Cells, marginals: Marginals, skew: Skew) -> Scales:
         floor = np.where(np.arange(fixed) < sketched, SKETCH_FLOOR, 0.0)
         parts.append(Scales(np.zeros(fixed), np.ones(fixed), floor, np.ones(fixed, bool)))
     if d > fixed:
-        own = measure_features(marginals, skew, 1 / d)
+        own = measure_features(marginals, skew, 0.0, 1 / d)
         if cells.size < FEW_VALUES and cells.samples.sum() > WIDE * cells.size:
             # A few values that recur are states, and not roundings of a continuum.
             own = own._replace(floor=own.floor * min(1.0, WIDE * cells.size / FEW_VALUES) ** 4)

@@ -20,6 +20,8 @@ CONSTANT_SCALE = 1e-4
 SMALLEST_SCALE = 1e-140
 # Groups that lie closer than about this many of their own deviations are no more than lumps in a feature.
 GROUP_DEVIATIONS = 3.0
+# Among hundreds of features some fall into groups by chance, so that narrows a scale to this share at most.
+WIDE_NARROWING = 0.5
 
 
 class Scales(NamedTuple):
@@ -31,9 +33,10 @@ class Scales(NamedTuple):
     varies: np.ndarray
 
 
-def measure_features(marginals: Marginals, skew: Skew, narrowest: float) -> Scales:
+def measure_features(marginals: Marginals, skew: Skew, narrowest: float, narrowest_tied: float) -> Scales:
     """A feature whose values fall into groups tells clusters apart, and its spread is mostly the distance
-    between them. So its scale is that of a group, but among ties at least the share `narrowest` of the whole.
+    between them. So its scale is that of a group, down to the share `narrowest` of the whole spread.
+    A tied value is no narrow group, so a feature that is mostly ties has a share of its own.
     """
     ordered, step = marginals.ordered(), np.where(marginals.step < np.inf, marginals.step, 0.0)
     ends = np.array([marginals.low, marginals.high])
@@ -41,11 +44,11 @@ def measure_features(marginals: Marginals, skew: Skew, narrowest: float) -> Scal
         is_filled = ~np.isnan(ordered.T)
         slopes = skew.slope(ordered.T).sum(axis=0, where=is_filled) / np.maximum(is_filled.sum(axis=0), 1)
         ordered, ends, step = skew.to_working(ordered.T).T.copy(), skew.to_working(ends), step * slopes
-    return Scales(*_measure(ordered, ends, step, narrowest))
+    return Scales(*_measure(ordered, ends, step, narrowest, narrowest_tied))
 
 
 @allocating_kernel
-def _measure(ordered: np.ndarray, ends: np.ndarray, step: np.ndarray, narrowest: float) -> tuple:
+def _measure(ordered: np.ndarray, ends: np.ndarray, step: np.ndarray, narrowest: float, tied: float) -> tuple:
     d = len(ordered)
     centre, scale, floor, varies = np.zeros(d), np.zeros(d), np.zeros(d), np.zeros(d, np.bool_)
     values, table = np.empty(ordered.shape[1]), np.empty((5, CUTS + 2))
@@ -61,7 +64,7 @@ def _measure(ordered: np.ndarray, ends: np.ndarray, step: np.ndarray, narrowest:
                 gap = min(max(values[at], low), high) - centre[j]
                 total, squares = total + gap, squares + gap * gap
             spread = math.sqrt(max(squares / n - (total / n) ** 2, 0.0))
-            least = narrowest * spread if 2 * distinct <= n else 0.0  # a tied value is no narrow group
+            least = spread * (tied if 2 * distinct <= n else narrowest)
             scale[j] = min(spread, max(GROUP_DEVIATIONS * segment(values, n, table)[1], least))
         varies[j] = scale[j] > SMALLEST_SCALE
         floor[j] = step[j] * step[j] / 12

@@ -21,6 +21,9 @@ FEWEST_DISTINCT = 8
 TRIMMED_SHARE = 0.04
 # A curve must gain this many nats for each value, and that many more in all, as a small sample may by chance.
 LEAST_GAIN, CHANCE_GAIN = 0.05, 3.0
+# Among hundreds of features a mild skew harms nothing, and curves for some unbalance them. So there it must
+# gain this many times as much.
+WIDE_GAIN = 6.0
 # To stay in use it needs this share of the former.
 KEPT_GAIN = 0.5
 # A curve bends over at least this many steps of the resolution, or it would part a count's 0 from its 1.
@@ -59,14 +62,17 @@ class Skew(NamedTuple):
         """Of the working scale, at values in the user's units."""
         return 1 / np.where(self.width > 0, np.hypot(values - self.origin, self.width), 1.0)
 
-    def chosen_for(self, ordered: np.ndarray, low: np.ndarray, high: np.ndarray, step: np.ndarray) -> Skew:
+    def chosen_for(
+        self, ordered: np.ndarray, low: np.ndarray, high: np.ndarray, step: np.ndarray, is_wide: bool
+    ) -> Skew:
         """With another scale for each feature whose sample is clearly better served by one.
 
         `ordered` has a row of values for each feature, sorted, in the user's units and with any NaNs last.
         `low` and `high` are the extremes of the stream that it was drawn from, and `step` its resolution.
         """
         origin, width = self.origin.copy(), self.width.copy()
-        _choose(ordered, low, high, step, origin, width)
+        least_gain = LEAST_GAIN * (WIDE_GAIN if is_wide else 1.0)
+        _choose(ordered, low, high, step, least_gain, origin, width)
         return Skew(origin, width)
 
 
@@ -89,6 +95,7 @@ def _choose(
     low: np.ndarray,
     high: np.ndarray,
     step: np.ndarray,
+    least_gain: float,
     origins: np.ndarray,
     widths: np.ndarray,
 ) -> None:
@@ -123,7 +130,7 @@ def _choose(
             last = cost
         calm = untied[trimmed : n - trimmed]
         gain = _cost(calm, (0.0, 0.0), working, table) - _cost(calm, chosen, working, table)
-        needed = LEAST_GAIN * KEPT_GAIN if widths[j] else LEAST_GAIN + chance
+        needed = least_gain * KEPT_GAIN if widths[j] else least_gain + chance
         origins[j], widths[j] = chosen if gain > needed else (0.0, 0.0)
 
 

@@ -7,12 +7,9 @@ import numpy as np
 from evostream.cluster.tracks import Tracks
 from evostream.core.cells import Cells
 from evostream.core.marginals import Marginals
-from evostream.core.scales import Scales, measure_features
+from evostream.core.scales import WIDE_NARROWING, Scales, measure_features
 from evostream.core.skew import Skew
 from evostream.core.subspace import RANK, Subspace, principal, turned, within_vectors
-
-# Among many features some fall into groups by chance, so that narrows a scale to this share at most.
-NARROWEST = 0.5
 
 
 def without_gaps(cells: Cells) -> Cells:
@@ -22,7 +19,7 @@ def without_gaps(cells: Cells) -> Cells:
 
 
 def feature_scales(marginals: Marginals, skew: Skew) -> Scales:
-    return measure_features(marginals, skew, NARROWEST)
+    return measure_features(marginals, skew, WIDE_NARROWING, 1.0)
 
 
 def shifts(cells: Cells, subspace: Subspace) -> np.ndarray:

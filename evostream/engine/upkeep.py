@@ -90,7 +90,9 @@ def maintained(state: State, settings: Settings) -> tuple[State, list[Event]]:
     skew = state.skew
     if settings.learns_skew and state.schedule.is_rescaling_due(now):
         marginals = state.marginals
-        skew = skew.chosen_for(marginals.ordered(), marginals.low, marginals.high, marginals.step)
+        skew = skew.chosen_for(
+            marginals.ordered(), marginals.low, marginals.high, marginals.step, cells.is_wide
+        )
     return after_pass(state, cells, tracks, settings, events, skew)
 
 
