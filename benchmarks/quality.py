@@ -1,10 +1,15 @@
-"""Quality with default settings on a folder of data sets. For docs/benchmarks.md and docs/method.md.
+"""Quality with default settings on a folder of data sets. For docs/benchmarks.md.
 
-python benchmarks/quality.py FOLDER [SUITE ...] [--seeds N] [--peers] [--means] [--parts]
+python benchmarks/quality.py FOLDER [SUITE ...] [--seeds N] [--peers] [--means]
 
-FOLDER has the subfolders blobs, shapes, assorted, real, tables, embeddings, drift, moving and anomaly, or
-some of them. Each holds .npz files with the arrays X and y. For clustering a label below 0 is noise, and for
-detection 1 is an anomaly. In a suite that ends in +k, the clusterer is given the true number of clusters.
+FOLDER has the subfolders blobs, shapes, assorted, real, tables, embeddings, drift, moving, anomaly and rare,
+or some of them. Each holds .npz files with the arrays X and y. For clustering a label below 0 is noise, and
+for detection 1 is an anomaly. A suite may have an ending:
+
+  +k        the clusterer is given the true number of clusters
+  +skew     every feature is made log-normal
+  +ap       detection is judged by average precision, and takes in the folder rare
+  +flipped  a tenth of the verdicts in `taught` are wrong
 """
 
 import os
@@ -12,32 +17,31 @@ import os
 os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 
 import argparse
-import contextlib
-import functools
 import warnings
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 from printing import print_header, print_row
 from river import anomaly, cluster
 from sklearn.cluster import HDBSCAN
 from sklearn.ensemble import IsolationForest
-from sklearn.metrics import adjusted_rand_score, roc_auc_score
+from sklearn.metrics import adjusted_rand_score, average_precision_score, roc_auc_score
 from sklearn.mixture import GaussianMixture
 from sklearn.neighbors import NearestNeighbors
 from streams import as_dicts, in_unit_box, labelled_sets, mixture, standardised
 
 from evostream import EvolvingGaussianClusterer, MultivariateGaussianAnomaly
-from evostream.anomaly import trust
-from evostream.cluster import hierarchy, joining, regrouping, separation
-from evostream.core import metric, scales
 
-DETECTION = "anomaly", "novelty"
-GENERATED = "wide", "needle"
+DETECTION = "anomaly", "novelty", "taught"
 IN_ORDER = "drift", "moving"
-SHUFFLED = "blobs", "shapes", "assorted", "real", "tables", "tables+k", "embeddings", "embeddings+k"
-SUITES = *SHUFFLED, *GENERATED, *IN_ORDER, *DETECTION
+GENERATED = "wide", "needle"
+SUITES = (
+    *("blobs", "shapes", "assorted", "real", "tables", "tables+k", "embeddings", "embeddings+k"),
+    *("blobs+skew", "shapes+skew", "real+skew", "tables+skew", *GENERATED, *IN_ORDER),
+    *("anomaly", "novelty", "anomaly+ap", "novelty+ap", "taught", "taught+flipped"),
+)
+# In `taught`, so many of the highest scores in each so many rows get a verdict. Short streams are left out.
+REVIEWED, REVIEW_ROWS, FEWEST_TAUGHT = 4, 200, 2000
 WIDE_FEATURES, WIDE_ROWS, WIDE_CLUSTERS = (8, 16, 32, 64), 10_000, 8
 # Features, clusters, and the deviations between them along the only feature in which they differ.
 NEEDLES, NEEDLE_ROWS = ((10, 2, 10), (10, 4, 10), (20, 2, 10), (32, 3, 20)), 4000
@@ -45,8 +49,10 @@ NEEDLES, NEEDLE_ROWS = ((10, 2, 10), (10, 4, 10), (20, 2, 10), (32, 3, 20)), 400
 WINDOW, FIRST_WINDOW = 500, 1000
 
 
-def subfolder_of(suite):
-    return "anomaly" if suite in DETECTION else suite.removesuffix("+k")
+def subfolders_of(suite):
+    if not suite.startswith(DETECTION):
+        return [suite.partition("+")[0]]
+    return ["anomaly"] if suite in ("anomaly", "novelty") else ["anomaly", "rare"]
 
 
 def streams_of(suite, folder, seed):
@@ -65,9 +71,12 @@ def streams_of(suite, folder, seed):
                 y,
             )
         return
-    for name, X, y in labelled_sets(folder / subfolder_of(suite)):
-        order = slice(None) if suite in IN_ORDER else np.random.default_rng(seed).permutation(len(y))
-        yield name, X[order], y[order]
+    for subfolder in subfolders_of(suite):
+        for name, X, y in labelled_sets(folder / subfolder):
+            order = slice(None) if suite in IN_ORDER else np.random.default_rng(seed).permutation(len(y))
+            values = 100 * np.exp(1.5 * standardised(X).clip(-8, 8)) if suite.endswith("+skew") else X
+            if len(y) >= FEWEST_TAUGHT or not suite.startswith("taught"):
+                yield name, values[order], y[order]
 
 
 def clean_half(X, y):
@@ -75,15 +84,25 @@ def clean_half(X, y):
 
 
 def judged(suite, y, answers):
-    """From an answer for each row: ROC AUC, or the adjusted Rand index over the rows that are not noise."""
+    """From an answer for each row: ROC AUC, average precision or the adjusted Rand index without the noise."""
     answers = np.asarray(answers)
-    if suite in DETECTION:
-        start = len(y) // 2 if suite == "novelty" else 0
-        return roc_auc_score(y[start:], answers[start:])
+    if suite.startswith(DETECTION):
+        start = 0 if suite.startswith("anomaly") else len(y) // 2
+        measure = roc_auc_score if suite in ("anomaly", "novelty") else average_precision_score
+        return measure(y[start:], answers[start:])
     rows = np.arange(len(y))
     starts = range(FIRST_WINDOW, len(y) - WINDOW + 1, WINDOW)
     windows = [rows[start : start + WINDOW] for start in starts] if suite in IN_ORDER else [rows]
     return np.mean([adjusted_rand_score(y[at[y[at] >= 0]], answers[at[y[at] >= 0]]) for at in windows])
+
+
+def taught(detector, X, y, wrong_share):
+    scores, rng = [], np.random.default_rng(0)
+    for start in range(0, len(y), REVIEW_ROWS):
+        scores.append(detector.process_many(X[start : start + REVIEW_ROWS]).score)
+        top = start + scores[-1].argsort()[-REVIEWED:]
+        detector.feedback_many(X[top], (y[top] > 0) ^ (rng.random(len(top)) < wrong_share))
+    return np.concatenate(scores)
 
 
 def ours(suite, X, y, density="mixture", **arguments):
@@ -91,6 +110,9 @@ def ours(suite, X, y, density="mixture", **arguments):
     n_clusters = len(np.unique(y[y >= 0])) if suite.endswith("+k") else None
     model = EvolvingGaussianClusterer(n_clusters=n_clusters, **arguments)
     detector = MultivariateGaussianAnomaly(model, density=density)
+    if suite.startswith("taught"):
+        return taught(detector, X, y, 0.1 * suite.endswith("+flipped"))
+    suite = suite.partition("+")[0]
     if suite in ("anomaly", *IN_ORDER):
         answers = detector.process_many(X)
         return answers.score if suite == "anomaly" else answers.cluster
@@ -142,7 +164,10 @@ def over_seeds(suite, folder, seeds, **arguments):
 
 def peers_best(suite, X, y):
     """Each peer's figure at its best setting."""
-    peers = (detection_peers if suite in DETECTION else clustering_peers)(suite, X, y)
+    kind = suite.partition("+")[0]
+    if kind == "taught" or suite.endswith(("+k", "+skew")):
+        return {}
+    peers = (detection_peers if kind in DETECTION else clustering_peers)(kind, X, y)
     return {peer: max(judged(suite, y, answers) for answers in tries) for peer, tries in peers}
 
 
@@ -168,56 +193,20 @@ def print_means(suites, folder, seeds, with_peers):
         print_row(*row)
 
 
-def print_parts(suites, folder, seeds):
-    """The mean of each suite, with one part of the method left out at a time."""
-    swap, as_is = mock.patch.object, contextlib.nullcontext()
-    of_the_pass = {
-        "no merge pass: each cell is a component": (as_is, {"threshold": -np.inf}),
-        "the paper's threshold, 1.5": (as_is, {"threshold": 1.5}),
-        "no joining of components": (swap(hierarchy, "LATEST_END", -np.inf), {}),
-        "no gaps, only counts": (swap(separation, "GAP_ERRORS", 0.0), {}),
-        "no crossing": (swap(separation, "CROSSING_ERRORS", 0.0), {}),
-        "no allowance for pieces in line": (swap(separation, "IN_LINE_ERRORS", 0.0), {}),
-        "no bridges": (swap(joining, "BRIDGE_ERRORS", 0.0), {}),
-        "no contact": (mock.patch.multiple(joining, ISOLATION_ERRORS=0.0, MIXING_ERRORS=0.0), {}),
-        "no check for one Gaussian": (swap(regrouping, "simplified", lambda _, parts, *__: parts), {}),
-        "no correlations in the metric": (swap(metric, "SHRINKAGE", 1.0), {}),
-        "no weight for features with valleys": (swap(scales, "EMPTIEST_PROFILE", scales.FULL_PROFILE), {}),
-        "diagonal covariances": (as_is, {"covariance": "diagonal"}),
-    }
-    of_time_and_scores = {
-        "no adaptation": (as_is, {"half_life": None}),
-        "a half-life of 500 in its place": (as_is, {"half_life": 500}),
-        "the fringe keeps its mass": (swap(trust, "_without_fringe", lambda mass, *_: mass), {}),
-        "one Gaussian for scores": (as_is, {"density": "single"}),
-    }
-    for variants, kinds in (of_the_pass, SHUFFLED + GENERATED), (of_time_and_scores, IN_ORDER + DETECTION):
-        if not (shown := [suite for suite in suites if suite in kinds]):
-            continue
-        print_header("variant", *shown)
-        for name, (change, arguments) in ({"the whole method": (as_is, {})} | variants).items():
-            with change:
-                figure = functools.partial(over_seeds, folder=folder, seeds=seeds, **arguments)
-                print_row(name, *(figure(suite).mean() for suite in shown))
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(SUITES))
     parser.add_argument("--seeds", type=int, default=5, help="how many orders of each stream")
     parser.add_argument("--peers", action="store_true", help="run the peers too, on the first order")
-    parser.add_argument("--parts", action="store_true", help="show what each part of the method adds")
     parser.add_argument("--means", action="store_true", help="print one row for each suite")
     given = parser.parse_args()
     if unknown := set(given.suites) - set(SUITES):
         parser.error(f"no suite {unknown.pop()}; choose from {', '.join(SUITES)}")
     present = {path.name for path in given.folder.iterdir()} | set(GENERATED)
-    suites = given.suites or [s for s in SUITES if subfolder_of(s) in present]
+    suites = given.suites or [s for s in SUITES if subfolders_of(s)[0] in present]
     warnings.filterwarnings("ignore", module="sklearn")
-    if given.parts:
-        print_parts(suites, given.folder, given.seeds)
-    elif given.means:
+    if given.means:
         print_means(suites, given.folder, given.seeds, given.peers)
     else:
         for suite in suites:

@@ -102,18 +102,22 @@ def _masses(
         # Mass goes by the rate at which samples come, not by their total, so a lasting change is normal as
         # soon after a billion samples as after ten thousand.
         rates[part] = totals[part] / max(2 * ages[part], horizon)
-        all_rates += rates[part]
         shares[clusters[part]] += rates[part]
+    for part in range(k):
+        all_rates += rates[part]
     for part in range(k):
         least = 0.0 if clusters[part] == NONE else least_shares[clusters[part]]
         rates[part] *= max(1 / all_rates, least / max(shares[clusters[part]], 1e-30 * all_rates))
-        trusted += rates[part] * trusts[part]
+    # Sums have loops of their own. Beside a store, their order would depend on where the arrays lie.
     for part in range(k):
-        masses[part] = rates[part] * trusts[part] / trusted
-        counted = masses[part] * (1.0 if clusters[part] != NONE else 1e-9)  # a background sets no standard
+        trusted += rates[part] * trusts[part]
+        counted = (
+            rates[part] * trusts[part] * (1.0 if clusters[part] != NONE else 1e-9)
+        )  # a background sets no standard
         log_width, clustered = log_width + counted * math.log(widths[part]), clustered + counted
     penalties, cell_masses, unit = np.empty(k), np.empty(c), math.exp(log_width / clustered)
     for part in range(k):
+        masses[part] = rates[part] * trusts[part] / trusted
         rarity = max(1.0, VOUCHING_SHARE / max(rates[part], 1e-30)) ** 2
         # Outliers that are scattered all along make a component too, but a wide one.
         penalty = max(1.0, widths[part] / unit) * rarity / trusts[part]

@@ -20,6 +20,8 @@ COVARIANCE_COST = 0.8
 # A component must also gain this many nats for each sample. Less is the grain of the cells, which no
 # length of stream wears away.
 GRAIN = 0.005
+# With one feature the cells are slices, and a row of thin Gaussians fits any shape by this much better.
+LINE_GRAIN = 0.06
 
 
 def worth_merging(cells: WhitenedCells, mixture: Mixture, edges: Edges) -> tuple[np.ndarray, np.ndarray]:
@@ -29,7 +31,8 @@ def worth_merging(cells: WhitenedCells, mixture: Mixture, edges: Edges) -> tuple
     """
     d = cells.n_varying
     entries = d if matrices.is_diagonal(cells.floor) else d * (d + 1) / 2
-    costs = LOCATION_COST * (d + 1), COVARIANCE_COST * entries, GRAIN, prior_samples(cells), float(d)
+    grain = GRAIN if d > 1 else LINE_GRAIN
+    costs = LOCATION_COST * (d + 1), COVARIANCE_COST * entries, grain, prior_samples(cells), float(d)
     entropies = _shared_entropies(cells.weights, mixture.owners, mixture.shares, mixture.size)
     losses, count = _appraise(mixture.weights, entropies, *edges[:2], edges.loss, edges.distance, costs)
     taken = losses.argsort(kind="stable")[:count]

@@ -29,14 +29,20 @@ def is_background(mixture: Mixture) -> np.ndarray:
     """
     levels, is_found = mixture.levels, np.zeros(mixture.size, bool)
     is_sparse = levels < _median(levels, mixture.weights) - CONTRAST
-    while is_sparse.any() and (is_widest := _widest_background(mixture, levels, is_sparse)).any():
-        is_found, is_sparse = is_found | is_widest, is_sparse & ~is_widest
+    while is_sparse.any():
+        is_widest, is_noise = _widest_background(mixture, levels, is_sparse)
+        if not is_widest.any():
+            break
+        is_found, is_sparse = is_found | is_noise, is_sparse & ~is_widest & ~is_noise
     return is_found
 
 
-def _widest_background(mixture: Mixture, levels: np.ndarray, is_sparse: np.ndarray) -> np.ndarray:
+def _widest_background(
+    mixture: Mixture, levels: np.ndarray, is_sparse: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """The sparse components are pooled into one Gaussian. Those that stand out from it leave, and the rest
-    are pooled again. What remains is background if most of the stream lies inside it.
+    are pooled again. Returns what remains, and the background, which there is if most of the stream lies
+    inside that.
     """
     weights, d = mixture.weights, mixture.n_varying
     # The level of a light one is mostly chance, so it must stand out by more to be left out at the end.
@@ -47,15 +53,15 @@ def _widest_background(mixture: Mixture, levels: np.ndarray, is_sparse: np.ndarr
         weight, mean, scatter = pool(weights[is_sparse], mixture.means[is_sparse], scatters, everyone, 1)
         precision, log_det = inverted(scatter / weight)
         highest = mixture.plane * (np.log(weight) - log_det / 2) + CONTRAST / 2
-        stands_out = is_sparse & (levels > highest)
+        stands_out = is_sparse & (levels > np.maximum(highest, levels[is_sparse].min()))
         if not stands_out.any():
             gaps = mixture.means - mean
             distances = (matrices.apply(precision[0], gaps) * gaps).sum(axis=1)
             is_inside = distances < d + 2 * math.sqrt(2 * d)  # two deviations of χ² above its mean
             inside = weights @ (is_inside & (levels > highest + CONTRAST / 2))
-            return (sure_levels <= highest) & (inside > INSIDE_SHARE * weights.sum())
+            return is_sparse, (sure_levels <= highest) & (inside > INSIDE_SHARE * weights.sum())
         is_sparse = is_sparse & ~stands_out
-    return is_sparse
+    return is_sparse, is_sparse
 
 
 @kernel

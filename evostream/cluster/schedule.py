@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from evostream.compiling import subroutine
 from evostream.packing import Packed
 
 # A pass is due when the youngest cluster has grown older by a share, the pace. That is quick while each
 # sample is still evidence. Later samples mostly confirm, and the pace slows to a doubling over that many.
 QUICKEST_PACE, SLOWING_SAMPLES = 0.2, 1000
+# Many components in few coordinates have shallow valleys between them, so then the pace slows later.
+SAMPLES_FOR_EACH_PAIR = 24
 # Passes take a few milliseconds, so at this spacing they cost little, and no answer is staler.
 LONGEST_INTERVAL = 65536
 # And below this spacing they would be all of the cost. The first ones come sooner, as they set the scales.
@@ -27,6 +31,15 @@ WANDERING_PATIENCE = 16
 UNSETTLED_GROWTH = 1.25
 
 
+class Outcome(NamedTuple):
+    """What of a pass bears on the next."""
+
+    newest: float  # the mean arrival of the youngest cluster's samples
+    wanders: bool = False
+    n_components: int = 1
+    n_earlier_components: int = 1
+
+
 class Schedule(Packed):
     due: int  # the sample count of the next pass
     earliest: int  # and the count to which a surprise may bring it forward
@@ -41,16 +54,14 @@ class Schedule(Packed):
             max(RESCALING_GROWTH * self.rescaled_at, SHORTEST_INTERVAL), self.rescaled_at + LONGEST_INTERVAL
         )
 
-    def after_pass(
-        self, now: int, d: int, newest: float, wanders: bool, growth: float, merge_every: int | None
-    ) -> Schedule:
-        """`newest` is the mean arrival of the youngest cluster's samples."""
+    def after_pass(self, now: int, merge_every: int | None, d: int, outcome: Outcome) -> Schedule:
+        newest, wanders, k, earlier_k = outcome
         if merge_every is not None:
             due = earliest = now - now % merge_every + merge_every
         else:
             age = min(now, 2 * (now - newest))
-            pace = min(1.0, max(QUICKEST_PACE, age / SLOWING_SAMPLES))
-            pace = max(QUICKEST_PACE, pace / 3) if growth > UNSETTLED_GROWTH else pace
+            pace = min(1.0, age / max(SLOWING_SAMPLES, SAMPLES_FOR_EACH_PAIR * (k / max(d, 1)) ** 2))
+            pace = max(QUICKEST_PACE, pace / 3 if k > UNSETTLED_GROWTH * max(earlier_k, 1) else pace)
             urgent = min(URGENT_INTERVAL * (WANDERING_PATIENCE if wanders else 1), QUICKEST_PACE * now)
             shortest = max(SHORTEST_INTERVAL, SAMPLES_FOR_EACH_ENTRY * d * d)
             earliest = now + int(max(urgent, min(shortest, 6 * now - 3)))

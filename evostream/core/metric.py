@@ -59,7 +59,7 @@ def coordinate_scales(cells: Cells, marginals: Marginals, skew: Skew) -> Scales:
         floor = np.where(np.arange(fixed) < sketched, SKETCH_FLOOR, 0.0)
         parts.append(Scales(np.zeros(fixed), np.ones(fixed), floor, np.ones(fixed, bool)))
     if d > fixed:
-        own = measure_features(marginals, skew, 0.0, 1 / d)
+        own = measure_features(marginals, skew, 1 / FARTHEST_MEAN, 1 / d)
         if cells.size < FEW_VALUES and cells.samples.sum() > WIDE * cells.size:
             # A few values that recur are states, and not roundings of a continuum.
             own = own._replace(floor=own.floor * min(1.0, WIDE * cells.size / FEW_VALUES) ** 4)
@@ -123,7 +123,7 @@ def _typical_cell(
             other = row if rows > 1 else j
             scaled = shape[row * d + j] / scale[j] / scale[other] if varies[j] and varies[other] else 0.0
             found[0, row, j] = (1 - shrinkage) * scaled
-        found[0, j % rows, j] += shrinkage * (size if size > 0 else 1.0) if varies[j] else 1.0
+        found[0, j % rows, j] += shrinkage * (size if size > FARTHEST_MEAN**-4 else 1.0) if varies[j] else 1.0
         gap[j] = 1 / (math.sqrt(found[0, j % rows, j]) * scale[j])
     return found, gap
 

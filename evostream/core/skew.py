@@ -23,7 +23,7 @@ TRIMMED_SHARE = 0.04
 LEAST_GAIN, CHANCE_GAIN = 0.05, 3.0
 # Among hundreds of features a mild skew harms nothing, and curves for some unbalance them. So there it must
 # gain this many times as much.
-WIDE_GAIN = 6.0
+WIDE_GAIN = 4.0
 # To stay in use it needs this share of the former.
 KEPT_GAIN = 0.5
 # A curve bends over at least this many steps of the resolution, or it would part a count's 0 from its 1.

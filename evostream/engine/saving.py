@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from evostream.cluster.schedule import Outcome
 from evostream.core.categories import vocabulary_of
 from evostream.core.cells import Cells
 from evostream.engine import upkeep
@@ -118,7 +119,7 @@ def bare(core: Mapping[str, Any], settings: Settings) -> State:
         return state
     now, cells = state.n_samples, state.summary.in_use()
     schedule = state.schedule.replace(passed_at=now).after_pass(
-        now, cells.mean.shape[1], now / 2, False, 1.0, settings.merge_every
+        now, settings.merge_every, cells.mean.shape[1], Outcome(now / 2)
     )
     return state.replace(schedule=schedule, vocabulary=vocabulary_of(state.vocabulary.code, cells))
 

@@ -12,6 +12,7 @@ from evostream.cluster import dormancy, identity, movement
 from evostream.cluster.density import Components
 from evostream.cluster.identity import Event
 from evostream.cluster.regrouping import find_structure, structure_within
+from evostream.cluster.schedule import Outcome
 from evostream.cluster.tracks import AT_REST, MOVING, Tracks
 from evostream.cluster.tree import Tree
 from evostream.cluster.trends import Trends
@@ -189,10 +190,8 @@ def after_pass(
             carried = movement.forget(carried, moved, now)
             found = _passed(state, carried, found.coordinates, moved, found.next_id, settings)
     newest = found.trends.arrival[~found.tracks.is_dormant].max()
-    growth = found.components.size / max(len(state.density.cluster), 1)
-    schedule = state.schedule.after_pass(
-        now, cells.mean.shape[1], newest, wanders, growth, settings.merge_every
-    )
+    outcome = Outcome(newest, wanders, found.components.size, len(state.density.cluster))
+    schedule = state.schedule.after_pass(now, settings.merge_every, cells.mean.shape[1], outcome)
     return installed(state, found, settings, schedule=schedule, histograms=histograms), events + found.events
 
 

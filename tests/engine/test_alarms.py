@@ -181,3 +181,11 @@ def test_a_new_category_alarms_however_wild_the_numbers_are():
     assert detector.process_many(rows).anomaly.mean() < 0.005
     assert all(detector.is_anomaly(x | {"protocol": "new"}) for x in rows[:50])
     assert next(iter(detector.explain_one(dict.fromkeys(range(20), 0.0) | {"protocol": "new"}))) == "protocol"
+
+
+@pytest.mark.parametrize("d", [1, 2, 8])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_young_detector_alarms_for_a_gross_outlier(seed, d):
+    detector = MultivariateGaussianAnomaly()
+    detector.learn_many(np.random.default_rng(seed).normal(size=(400, d)))
+    assert detector.is_anomaly(dict(enumerate(10 * np.eye(d)[0])))

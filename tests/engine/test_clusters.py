@@ -170,3 +170,17 @@ def test_popular_rows_make_no_clusters_of_their_own(seed):
 def test_one_uniform_feature_is_one_cluster(n):
     counts = [len(clusterer_on(np.random.default_rng(seed).random((n, 1))).clusters) for seed in range(12)]
     assert counts == [1] * 12
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_bells_along_one_feature_are_told_apart(seed):
+    rng = np.random.default_rng(seed)
+    assert len(clusterer_on(rng.normal(4 * rng.integers(3, size=(5000, 1)))).clusters) == 3
+
+
+@pytest.mark.parametrize("share", [0.5, 0.7, 0.9])
+def test_a_feature_that_is_mostly_missing_makes_no_clusters(share):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(6000, 2))
+    rows[rng.random(6000) < share, 1] = np.nan
+    assert len(clusterer_on(rows).clusters) == 1

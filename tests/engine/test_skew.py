@@ -40,7 +40,7 @@ def customers(seed, n=6000):
 @pytest.mark.parametrize("kind", SKEWED | PLAIN)
 def test_only_skew_changes_the_scale(kind):
     rng = np.random.default_rng(0)
-    rows = np.column_stack([rng.normal(size=6000), (SKEWED | PLAIN)[kind](rng, 6000)])
+    rows = np.column_stack([rng.normal(size=10_000), (SKEWED | PLAIN)[kind](rng, 10_000)])
     assert clusterer_on(rows).skewed == ((1,) if kind in SKEWED else ())
     assert clusterer_on(rows, skew=None).skewed == ()
 

@@ -66,7 +66,10 @@ def test_the_factor_against_numpy(detector):
         gaps = state.summary.metric.whitened(stored.rows) - state.summary.metric.whitened(row)
         width = verdicts.VERDICT_WIDTH * 6 * unit
         to_normal = naive.mean_of_nearest(naive.cell_distances(state, row), state.summary.cells.mass, 0.1)
-        odds = ((to_normal + width) / (gaps**2 @ stored.relevance + width)) ** 8
+        nearest = state.summary.cells.mean[naive.cell_distances(state, row).argmin()]
+        squares = (state.summary.metric.whitened(nearest) - state.summary.metric.whitened(row)) ** 2
+        stretch = min(1, (squares @ stored.relevance + 6 * unit) / (squares.sum() + 6 * unit))
+        odds = ((stretch * to_normal + width) / (gaps**2 @ stored.relevance + width)) ** 8
         expected = (1 + odds[stored.votes > 0].sum()) / (1 + odds[stored.votes < 0].sum())
         assert detector.explain_one(dict(enumerate(row))).verdict_factor == pytest.approx(expected, rel=0.02)
 

@@ -151,3 +151,17 @@ def test_an_empty_table_is_harmless(empty):
 def test_with_absent_zero_rows_of_no_columns_are_empty_samples():
     detector = detector_on(X, absent="zero")
     assert detector.score_many(pd.DataFrame(index=range(2))).tolist() == [detector.score_one({})] * 2
+
+
+@pytest.mark.parametrize("arguments", [{}, {"half_life": 100, "max_cells": 16}], ids=str)
+@pytest.mark.parametrize("d", [1, 3, 9])
+def test_answers_do_not_depend_on_where_arrays_lie_in_memory(d, arguments):
+    rng, held, found = np.random.default_rng(d), [], set()
+    rows = np.exp(rng.normal(3 * rng.integers(6, size=(1500, 1)), size=(1500, d)) / 3)
+    for _ in range(8):
+        detector, scores = new_detector(**arguments), []
+        for part in np.split(rows, 30):
+            held.append([np.empty(rng.integers(1, 40)) for _ in range(20)][::2])  # leaves holes in the heap
+            scores += detector.process_many(part).score.tolist()
+        found.add(tuple(scores))
+    assert len(found) == 1

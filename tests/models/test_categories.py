@@ -77,7 +77,8 @@ def test_an_unseen_or_rare_value_raises_the_score_and_is_named():
 
 def test_a_value_from_another_cluster_raises_the_score(detector):
     members = FRAME[TRUTH == 0]
-    assert (detector.score_many(members.assign(plan=1)) > detector.score_many(members)).mean() > 0.9
+    raised = detector.score_many(members.assign(plan=1)) - detector.score_many(members)
+    assert (raised > 0).mean() > 0.8 and raised.median() > 0.05
 
 
 def test_a_missing_value_is_no_category(detector):

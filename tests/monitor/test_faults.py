@@ -301,3 +301,15 @@ def test_what_the_operator_cares_about():
         found = [one.incident.start / STEP for one in incidents_in(X, **settings)]
         assert found == [start for start in starts if start != left_out], settings
     assert incidents_in(X, min_duration=timedelta(minutes=10))[-1].opened == real + 2
+
+
+def test_one_metrics_fault_draws_no_other_into_an_incident():
+    (found,) = incidents_in(spoilt(white, 3, lambda v: v + 40, 250), after=14 * DAY)
+    assert list(found.incident.reasons) == [0]
+
+
+def test_a_value_that_sticks_on_a_slope_went_wrong_when_it_stopped():
+    X = daily(np.random.default_rng(0), N, 1)
+    X[(start := 17 * DAY + DAY // 4) : start + 60] = X[start]
+    (found,) = incidents_in(X, after=14 * DAY)
+    assert (found.incident.start, found.incident.kind) == (STEP * start, "stuck")
