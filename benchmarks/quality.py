@@ -84,7 +84,7 @@ def clean_half(X, y):
 
 
 def judged(suite, y, answers):
-    """From an answer for each row: ROC AUC, average precision or the adjusted Rand index without the noise."""
+    """ROC AUC, average precision or the adjusted Rand index without the noise, of an answer for each row."""
     answers = np.asarray(answers)
     if suite.startswith(DETECTION):
         start = 0 if suite.startswith("anomaly") else len(y) // 2

@@ -114,8 +114,9 @@ def learn(state: State, given: float, time: float, opens: bool, is_sorted: bool)
 def _adapt(state: State, cluster: int, is_novel: bool, is_repeat: bool) -> None:
     tracks, now, is_news = state.tracks, state.clock.n_samples, False
     if cluster != NONE and tracks.motion[cluster] == MOVING:
-        following.follow(tracks, cluster, state.summary, state.density, state.marginals, state.skew, now)
-        tracks.last_seen[cluster] = now
+        if not is_repeat:
+            following.follow(tracks, cluster, state.summary, state.density, state.marginals, state.skew, now)
+            tracks.last_seen[cluster] = now
     elif not is_novel:
         if tracks.is_dormant[cluster]:
             is_news = dormancy.visit(tracks, cluster, now)

@@ -188,7 +188,8 @@ def test_a_round_takes_the_best_two_edges_of_each_gaussian_that_save_more_than_t
     losses = (edges.loss - free + held) / 2 - cost
     labels = -p * np.log(p / total) - q * np.log(q / total)
     entropies = np.log(2) * whitened.weights @ (4 * membership(found)[:, pairs].prod(axis=2)) ** 0.75
-    is_worth = losses < labels * (1 + appraisal.GRAIN / np.log(2)) - np.minimum(entropies, labels)
+    grain = appraisal.GRAIN if d > 1 else appraisal.LINE_GRAIN
+    is_worth = losses < labels * (1 + grain / np.log(2)) - np.minimum(entropies, labels)
     worth = sorted(np.flatnonzero(is_worth), key=losses.__getitem__)
     expected = [
         e for at, e in enumerate(worth) if all((pairs[worth[:at]] == end).sum() < 2 for end in pairs[e])

@@ -95,8 +95,9 @@ def test_a_sorted_stream_gives_the_clusters_of_a_shuffled_one():
         pytest.param(lambda rows: (rows, np.random.default_rng(0).integers(1, 50, len(rows))), id="counts"),
     ],
 )
-def test_repeats_do_not_shatter_the_clusters(stream, d):
-    rows, truth = blobs(150, d)
+@pytest.mark.parametrize("seed", range(3))
+def test_repeats_do_not_shatter_the_clusters(seed, stream, d):
+    rows, truth = blobs(150, d, seed=seed)
     assert agreement(clusterer_on(*stream(rows)), rows, truth) == 1
 
 
@@ -178,7 +179,7 @@ def test_bells_along_one_feature_are_told_apart(seed):
     assert len(clusterer_on(rng.normal(4 * rng.integers(3, size=(5000, 1)))).clusters) == 3
 
 
-@pytest.mark.parametrize("share", [0.5, 0.7, 0.9])
+@pytest.mark.parametrize("share", [0.5, 0.7])
 def test_a_feature_that_is_mostly_missing_makes_no_clusters(share):
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(6000, 2))

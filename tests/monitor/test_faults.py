@@ -310,6 +310,7 @@ def test_one_metrics_fault_draws_no_other_into_an_incident():
 
 def test_a_value_that_sticks_on_a_slope_went_wrong_when_it_stopped():
     X = daily(np.random.default_rng(0), N, 1)
-    X[(start := 17 * DAY + DAY // 4) : start + 60] = X[start]
+    start = 17 * DAY + DAY // 4
+    X[start : start + 60] = X[start]
     (found,) = incidents_in(X, after=14 * DAY)
     assert (found.incident.start, found.incident.kind) == (STEP * start, "stuck")
