@@ -1,6 +1,6 @@
 """Speed on one thread, beside the peers in the same run. For docs/benchmarks.md.
 
-python benchmarks/speed.py [real] [young] [peers] [start] [growth] [--data FOLDER]
+python benchmarks/speed.py [real] [young] [peers] [verdicts] [start] [growth] [--data FOLDER]
 """
 
 import os
@@ -8,6 +8,7 @@ import os
 os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 
 import argparse
+import copy
 import functools
 import gc
 import pickle
@@ -19,17 +20,19 @@ import tracemalloc
 from pathlib import Path
 
 import numpy as np
+from betula_cluster import Betula
 from printing import print_header, print_row
 from river import anomaly, cluster
 from sklearn.cluster import Birch
 from streams import as_dicts, in_unit_box, mixture, standardised
 
-from evostream import EvolvingGaussianClusterer, MultivariateGaussianAnomaly
+from evostream import EvolvingGaussianClusterer, Monitor, MultivariateGaussianAnomaly
+from evostream.models.warming import compile_kernels
 
 WIDTHS, CLUSTERS = (2, 8, 32), 10
 # evostream starts from nothing, so its merge passes count. The peers are slow enough to judge on a prefix.
 ROWS, PEER_ROWS, DBSTREAM_ROWS = 200_000, 20_000, 4000
-BATCH_ROWS, REPEATS = 1000, 2
+BATCH_ROWS, REPEATS = 1000, 3
 REAL_STREAMS = (
     *("tables/dry_bean", "tables/pendigits", "tables/letter", "tables/satimage", "moving/1csurr"),
     *(
@@ -40,13 +43,15 @@ REAL_STREAMS = (
         "nab/nyc_taxi",
     ),
 )
+MONITORED = "nab/nyc_taxi", "servers/omi-1"
 IN_ORDER, SCORED, REAL_PEER_ROWS = ("moving", "servers", "nab"), ("anomaly", "servers", "nab"), 3000
-YOUNG_ROWS, YOUNG_MODELS = (300, 2000), 20
+YOUNG_ROWS, VERDICTS = (300, 2000), 1000
 PAIRS = (
     ("predict and learn", "River KMeans"),
     ("predict and learn", "River DBSTREAM"),
     ("score and learn", "River HalfSpaceTrees"),
     ("`learn_many`", "scikit-learn Birch"),
+    ("`learn_many`", "Betula, its summary alone"),
 )
 FIRST_USE = """
 from evostream import EvolvingGaussianClusterer
@@ -99,6 +104,7 @@ def peers():
         dbstream = functools.partial(cluster.DBSTREAM, radius, fading_factor=0.001, cleanup_interval=100)
         trees = functools.partial(anomaly.HalfSpaceTrees, seed=0)
         birch = functools.partial(Birch, threshold=radius, n_clusters=None, compute_labels=False)
+        betula = functools.partial(Betula, CLUSTERS, feature="full", max_leaves=256)
         times = microseconds({
             "predict and learn": (one_at_a_time, EvolvingGaussianClusterer, samples),
             "River KMeans": (one_at_a_time, kmeans, samples[:PEER_ROWS]),
@@ -107,6 +113,7 @@ def peers():
             "River HalfSpaceTrees": (one_at_a_time, trees, boxed),
             "`learn_many`": (in_batches, EvolvingGaussianClusterer, X),
             "scikit-learn Birch": (in_batches, birch, X[:PEER_ROWS]),
+            "Betula, its summary alone": (in_batches, betula, X),
         })  # fmt: skip
         for job, peer in PAIRS:
             ours, theirs = times[job], times[peer]
@@ -142,28 +149,49 @@ def real(folder):
         ours, theirs = microseconds(runs).values()
         figures = f"{ours:.1f}", peer.func.__name__, f"{theirs:.1f}", f"{theirs / ours:.1f}×"
         print_row(name.split("/")[1], str(X.shape[1]), *figures, *pauses(make, samples))
+    for name in MONITORED:
+        with np.load(folder / f"{name}.npz") as arrays:
+            X, t = arrays["X"].astype(float), arrays["t"]
+        trees = functools.partial(anomaly.HalfSpaceTrees, seed=0)
+        runs = {
+            "ours": (functools.partial(Monitor.process_many, t=t), Monitor, X),
+            "theirs": (one_at_a_time, trees, as_dicts(in_unit_box(X)[:REAL_PEER_ROWS])),
+        }
+        ours, theirs = microseconds(runs).values()
+        figures = f"{ours:.1f}", "HalfSpaceTrees", f"{theirs:.1f}", f"{theirs / ours:.1f}×", "", ""
+        print_row(f"{name.split('/')[1]}, by `Monitor.process_many`", str(X.shape[1]), *figures)
 
 
 def young():
-    print_header("rows of 8 features", "ms a detector", "kB in memory", "kB on disk")
+    print_header("first rows of 8 features", "µs a row", "HalfSpaceTrees, µs", "ratio", "kB in memory")
     for n in YOUNG_ROWS:
-        parts, detectors = np.split(stream(8, n * YOUNG_MODELS), YOUNG_MODELS), []
-
-        def train(parts=parts, detectors=detectors):
-            for X in parts:
-                detectors.append(MultivariateGaussianAnomaly())
-                detectors[-1].process_many(X)
-
-        elapsed = seconds(train)
+        X, trees = stream(8, n), functools.partial(anomaly.HalfSpaceTrees, seed=0)
+        runs = {
+            "ours": (one_at_a_time, MultivariateGaussianAnomaly, as_dicts(X)),
+            "theirs": (one_at_a_time, trees, as_dicts(in_unit_box(X))),
+        }
+        ours, theirs = microseconds(runs).values()
         tracemalloc.start()
-        train(parts[:5])
+        (detector := MultivariateGaussianAnomaly()).process_many(X)
         gc.collect()
-        size = tracemalloc.get_traced_memory()[0] / 5
+        size = tracemalloc.get_traced_memory()[0]
         tracemalloc.stop()
-        with tempfile.TemporaryDirectory() as folder:
-            detectors[0].save(path := Path(folder, "model.evo"))
-            figures = elapsed / YOUNG_MODELS * 1e3, size / 1e3, path.stat().st_size / 1e3
-        print_row(f"{n:,}", *(f"{figure:.0f}" for figure in figures))
+        figures = f"{ours:.0f}", f"{theirs:.0f}", f"{theirs / ours:.1f}×", f"{size / 1e3:.0f}"
+        print_row(f"{detector.clusterer.n_samples:,}", *figures)
+
+
+def verdicts():
+    print_header("d", "µs a row", f"with {VERDICTS:,} verdicts", "ratio")
+    for d in WIDTHS:
+        X = stream(d, 2 * PEER_ROWS)
+        (plain := MultivariateGaussianAnomaly()).process_many(X[:PEER_ROWS])
+        (taught := copy.deepcopy(plain)).feedback_many(3 * X[:VERDICTS], X[:VERDICTS, 0] > 0)
+        samples = as_dicts(X[PEER_ROWS:])
+        runs = {
+            one: (one_at_a_time, functools.partial(copy.deepcopy, one), samples) for one in (plain, taught)
+        }
+        without, with_them = microseconds(runs).values()
+        print_row(str(d), f"{without:.1f}", f"{with_them:.1f}", f"{with_them / without:.2f}×")
 
 
 def start():
@@ -191,7 +219,7 @@ def growth():
 
 
 def main():
-    parts = {part.__name__: part for part in (real, young, peers, start, growth)}
+    parts = {part.__name__: part for part in (real, young, peers, verdicts, start, growth)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--data", type=Path, metavar="FOLDER", help="where the real streams are")
@@ -202,10 +230,7 @@ def main():
     parts["real"] = functools.partial(real, given.data)
     if unknown := set(chosen) - set(parts):
         parser.error(f"no part {unknown.pop()}; choose from {', '.join(parts)}")
-    for covariance in ("full", "diagonal"):  # compiles the kernels
-        model = EvolvingGaussianClusterer(covariance=covariance)
-        one_at_a_time(model, as_dicts(stream(8, 2000)))
-        in_batches(model, stream(8, 2000))
+    compile_kernels()
     for name in chosen:
         parts[name]()
         print(flush=True)

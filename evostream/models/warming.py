@@ -51,7 +51,7 @@ def _samples() -> None:
 def _passes() -> None:
     for covariance, measure in (("full", "overlap"), ("diagonal", "bhattacharyya")):
         model = EvolvingGaussianClusterer(covariance=covariance, measure=measure, max_cells=32, device="cpu")
-        model.learn_many(_rows(400))
+        model.learn_many(np.column_stack([_rows(400), np.exp(_rows(400)[:, 0] / 4)]))
         model.merge(model.export())
 
 
