@@ -40,7 +40,7 @@ FIRST_BLOCKS = 4
 # left out in turn, so that a fault which has come a few times raises no limit.
 HIGH = 0.25
 # A limit is this many times those peaks. A long mean has few independent values in a block, so it needs more.
-MARGIN, LONG_MARGIN = 2.0, 1.5
+MARGIN, LONG_MARGIN = 2.0, 1.33
 # A metric that swings widely is forecast less surely. These shares of its swing are added to its limits.
 JUMP_SWING, VALUE_SWING, MEAN_SWING = 0.25, 1.5, 0.66
 # On its first day a metric may yet move by this share of its size, and a wanderer by this many swings.
@@ -80,7 +80,9 @@ def set_reach(m: Record) -> None:
             noise = m.scale * m.limit[k, side] + TINY
             reach = max(noise, min(noise + m.allowance[k], clear))
             if m.age >= DAY and m.n_blocks and k != ROUGHNESS:
-                reach = min(reach, max(MARGIN * unsure(m) * m.record[k, side], NARROWEST * reach))
+                # A long mean can stay on one side for days by chance, so both sides tell how far it goes.
+                record = max(m.record[k, side], m.record[k, 1 - side] * (k == LONG))
+                reach = min(reach, max(MARGIN * unsure(m) * record, NARROWEST * reach))
             m.reach[k, side] = reach
 
 
@@ -117,7 +119,7 @@ def _room(m: Record, k: int, side: int) -> float:
 def set_band(m: Record, stretch: float) -> None:
     """The values with which no departure would be more than is allowed, in working units."""
     rough = _room(m, ROUGHNESS, ABOVE) + m.scale * m.noise
-    m.is_far = abs(m.departure[VALUE]) > LONG_MARGIN * allowed(m, VALUE, int(m.departure[VALUE] < 0))
+    m.is_far = abs(m.departure[VALUE]) > 1.5 * allowed(m, VALUE, int(m.departure[VALUE] < 0))
     for side in range(2):
         reach, jump = allowed(m, VALUE, side), allowed(m, JUMP, side)
         for k in range(SHORT, ROUGHNESS):
@@ -162,8 +164,8 @@ def learn_peaks(m: Record, past: Record, elapsed: float, is_calm: bool, may_be_b
         for side in range(2):
             past.peaks[k, side, m.n_blocks % BLOCKS], m.peak[k, side] = halved(m.peak[k, side]), 0.0
     if m.status == CALM:
-        _note_bursts(m, 1 - 1 / min(max(m.n_blocks, m.age / BLOCK_TIME) + 2, 2 * BLOCKS))
-    m.recurrences *= 1 - 1 / (2 * BLOCKS)
+        _note_bursts(m, 1 - 1 / min(max(m.n_blocks, m.age / BLOCK_TIME) + 2, 3 * BLOCKS))
+    m.recurrences *= 1 - 1 / (3 * BLOCKS)
     m.n_blocks += 1
     m.blocks_time += m.block_time
     m.block_rows = m.block_time = 0.0
@@ -204,9 +206,9 @@ def _set_limits(m: Record, past: Record) -> None:
             high = _high_peak(past.peaks[k, side], min(m.n_blocks, BLOCKS))
             if side == ABOVE and not m.is_signed:
                 # Peaks that are large beside a positive metric's size show a long upper tail, so its
-                # limit is stretched by the cube root of their ratio.
+                # limit is stretched by the root of their ratio.
                 m.skew = high / (high + size) if k == VALUE else m.skew
-                high /= (1 - m.skew + TINY) ** (1 / 3)
+                high *= math.sqrt(1 + high / size)
             margin = MARGIN * (LONG_MARGIN if LONG <= k <= ROUGHNESS else 1.0)
             m.limit[k, side] = min(margin * unsure(m) * high, LARGEST)
         share = MEAN_SWING if k >= SHORT else VALUE_SWING if k == VALUE else JUMP_SWING

@@ -52,7 +52,7 @@ def set_forecast(m: Record, past: Record, cycles: np.ndarray, time: float) -> No
         if c == 0:
             m.hour = min(int(place / n * NOISE_SLOTS), NOISE_SLOTS - 1)
             if visits and past.noise[m.hour] > 0 and m.noise > 0:
-                m.scale += (visits - 1) / VISITS * (past.noise[m.hour] / m.noise - 1)
+                m.scale += (visits - 1) / (VISITS + 1) * (past.noise[m.hour] / m.noise - 1)
         if visits == 0:
             continue
         weight, value = _weight(cycle.product, cycle.power), cycle.profile[slot]

@@ -25,15 +25,15 @@ from evostream.monitor.state import (
     Record,
 )
 
-# Many metrics give many chances of a false page, so each tenfold of them widens the bands by this share.
-CROWD = 0.6
+# Many metrics give many chances of a false page, so with ten or more the bands are wider by this share.
+CROWD = 0.65
 # Each of a host's recent episodes widens its bands by this share, or twice that among many metrics.
 WARY = 0.06
 # One row may reach this share of its metric's past bursts. Among many metrics, some are always bursting,
 # so there it may reach more, and the second share more if it is skewed or mostly idle.
 BURST_SHARE, BURSTY_SHARE = 0.33, 1.5
 # During an incident the band is this much narrower, so that a fault near its edge does not come and go.
-STAYING = 0.75
+STAYING = 0.8
 # A departure counts by its square up to this many deviations, and in proportion beyond. So many metrics
 # that are off together outweigh one that is far off, as bursts of one are common in health.
 KNEE = 2.3
@@ -76,10 +76,10 @@ def judge(
             n_judged += m.value == m.value
             straying, worst = straying + _loss(m.stray), max(worst, _loss(m.stray))
             recurrences += m.recurrences
-    tenfolds, is_clear, total = math.log10(max(n_judged, 1)), n_judged > 1, 0.0
+    crowd, is_clear, total = min(math.log10(max(n_judged, 1)), 1.0), n_judged > 1, 0.0
     # The worst metric is left out, so that one fault narrows no band. Few metrics stray together by chance.
-    n_others, crowd = max(n_judged - 1, 1), min(tenfolds, 1.0)
-    alone = 1 + CROWD * crowd * tenfolds + min(WARY * (1 + crowd) * recurrences, 2.0)
+    n_others = max(n_judged - 1, 1)
+    alone = 1 + CROWD * crowd**2 + min(WARY * (1 + crowd) * recurrences, 2.0)
     excess = math.sqrt(max(straying - worst, 0.0) / n_others) - 1 - 1 / math.sqrt(n_others)
     company = crowd * min(max(excess / 2, 0.0), 1.0)
     for f in range(d):

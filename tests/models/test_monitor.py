@@ -181,7 +181,7 @@ def test_clusters_are_the_operating_modes_and_a_new_one_gets_a_new_id(tmp_path):
 def test_modes_that_nobody_asks_for_are_not_worked_out_and_take_bounded_memory(monkeypatch):
     rows = np.random.default_rng(0).normal(10 * (np.arange(30_000)[:, None] // 150 % 2), 1, (30_000, 2))
     with monkeypatch.context() as patch:
-        patch.delattr(evostream.EvolvingGaussianClusterer, "learn_many")
+        patch.setattr(evostream.EvolvingGaussianClusterer, "learn_many", None)
         (monitor := Monitor()).learn_many(rows)
         assert len(monitor._record().arrays["monitor/mode_sample"]) <= 231
     assert len(monitor.clusterer.clusters) == len(set(monitor.process_many(rows[:300]).cluster)) == 2
