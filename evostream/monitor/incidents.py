@@ -148,7 +148,8 @@ class Incidents:
         changes, status = [], watch.metrics["status"]
         for f in np.flatnonzero(status == ENDED).tolist():
             changes += self.end_episode(watch, f, names[f])
-        for f in np.flatnonzero(status == DUE).tolist():
+        # The strongest go first, so that a metric which was only drawn in links no two faults.
+        for f in sorted(np.flatnonzero(status == DUE).tolist(), key=lambda f: -watch.metrics["strength"][f]):
             if self._must_wait(watch, f, names[f], *min_duration(names[f])):
                 status[f] = WAITING
             else:

@@ -314,3 +314,12 @@ def test_a_value_that_sticks_on_a_slope_went_wrong_when_it_stopped():
     X[start : start + 60] = X[start]
     (found,) = incidents_in(X, after=14 * DAY)
     assert (found.incident.start, found.incident.kind) == (STEP * start, "stuck")
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_later_separate_fault_opens_its_own_incident(seed):
+    X, start = np.random.default_rng(seed).normal(100, 3, (22 * DAY, 4)), 20 * DAY
+    X[start : start + 200, 0] *= 3
+    X[start + 100 : start + 130, 2] /= 2
+    found = [(one.opened - start, next(iter(one.incident.reasons))) for one in incidents_in(X, after=start)]
+    assert found == [(0, 0), (100, 2)]
