@@ -45,6 +45,7 @@ def sentence(event: IncidentEvent, has_stamps: bool) -> str:
 class IncidentPrinter(Sink):
     """A checkpoint keeps the lines that a pipe's reader has not taken, and the next run prints them again."""
 
+    needs_modes = False
     name = "printed"
 
     def __init__(self, as_json: bool, is_saved: bool) -> None:
@@ -80,6 +81,8 @@ class IncidentPrinter(Sink):
 
 class ProgressBar(Sink):
     """On standard error, which is a terminal."""
+
+    needs_modes = False
 
     def open(self, model: Any, state: Any) -> None:
         from rich import progress

@@ -30,6 +30,7 @@ _REFUSALS = (400, 413, 422)
 class HttpSink(Sink):
     """Posts the items that `_send` is given. Those not yet delivered are its state."""
 
+    needs_modes = False
     pages = True
     _path = ""
     _items_a_post = 1

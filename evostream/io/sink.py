@@ -66,6 +66,7 @@ class Sink:
 
     name = ""  # under which its state is saved
     needs_reasons = False  # whether results must have a detector's reasons, and a monitor's bands
+    needs_modes = True  # whether they must have a monitor's `cluster`, which takes long to compile at first
     pages = False  # whether it wakes people, and so must not get a last line that may be half written
 
     def open(self, model: Any, state: Any) -> None:

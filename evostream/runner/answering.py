@@ -53,6 +53,7 @@ class Batcher:
 
 class Answerer:
     """`explains` and `bands` add columns, and `details` asks for reasons and bands in each result.
+    Without `modes`, a monitor works out no `cluster`.
 
     `stated` are the settings that this run's options gave, as against those that came with the model.
     `declared` are all the features that the source will ever have, if that is known.
@@ -67,6 +68,7 @@ class Answerer:
         explains: bool = False,
         bands: bool = False,
         details: bool = False,
+        modes: bool = True,
         maintenance: Maintenance | None = None,
         stated: Collection[str] = (),
         declared: Collection[Hashable] | None = None,
@@ -83,7 +85,10 @@ class Answerer:
         self._maintenance = maintenance
         self._needs_dates = isinstance(settings_of(model).get("half_life"), timedelta)
         wanted = {"reasons": explains or details, "expected": self._has_bands or details}
-        self._want = (*model.answers, *filter(wanted.get, wanted))
+        answers = [
+            name for name in model.answers if modes or name != "cluster" or "incident" not in model.answers
+        ]
+        self._want = (*answers, *filter(wanted.get, wanted))
         self._declared = declared if "incident" in model.answers else None
 
     def answer(self, samples: Samples, share_read: float | None = None) -> Answers:
@@ -97,7 +102,7 @@ class Answerer:
             result = self._process(batch, self.learns and not samples.is_provisional, self._want)
             columns, changes = dict(result.columns), [*changes, *result.changes]
         if self._explains:
-            columns["reasons"] = _reasons(result, len(columns["cluster"]))
+            columns["reasons"] = _reasons(result, int(samples.usable.sum()))
         if self._has_bands:
             columns |= self._bands(samples, result)
         zone = zone_of(samples)

@@ -80,6 +80,8 @@ class RowQuality(Sink):
 class IncidentQuality(Sink):
     """Of a monitor's incidents. A page is the sample at which an incident opens."""
 
+    needs_modes = False
+
     def __init__(self) -> None:
         self._labels: defaultdict[Hashable, bytearray] = defaultdict(bytearray)  # by key, as the rest is
         self._pages: defaultdict[Hashable, dict[int, int]] = defaultdict(dict)  # incident -> sample

@@ -118,6 +118,7 @@ class Job:
             explains=options.explain,
             bands=bool(self._output),
             details=options.metrics is not None or any(sink.needs_reasons for sink in sinks),
+            modes=any(sink.needs_modes for sink in sinks),
             maintenance=self._maintenance,
             stated=self._config.monitor.given,
             declared=self._source.declared_features,

@@ -43,6 +43,8 @@ def unread(stream: IO[Any], patience: float) -> tuple[int, bool]:
 class PipeCheck(Sink):
     """Keeps a checkpoint from passing rows that a reader left in its pipe."""
 
+    needs_modes = False
+
     def __init__(self, stream: IO[Any]) -> None:
         self._stream = stream
         self._has_written = False
