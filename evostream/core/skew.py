@@ -17,6 +17,8 @@ from evostream.packing import Axes
 
 # Fewer distinct values are states or small counts, which no curve suits better.
 FEWEST_DISTINCT = 8
+# With a skewness below this, and an excess kurtosis below twice this, a curve gains too little.
+BELL_MOMENTS = 0.4
 # This share of the values may be spikes, which look like skew, and so have no say in whether there is any.
 TRIMMED_SHARE = 0.04
 # A curve must gain this many nats for each value, and that many more in all, as a small sample may by chance.
@@ -102,7 +104,7 @@ def _choose(
     untied, working, table = np.empty(ordered.shape[1]), np.empty(ordered.shape[1]), np.empty((5, CUTS + 2))
     for j in range(len(ordered)):
         n, distinct = untie(ordered[j], untied)
-        if distinct < FEWEST_DISTINCT:
+        if distinct < FEWEST_DISTINCT or (not widths[j] and _is_bell(untied[:n])):
             continue
         values, trimmed, chance = untied[:n], int(TRIMMED_SHARE * n + 0.5), CHANCE_GAIN / n
         middle, edge = values[n // 2], _short_end(values, trimmed, low[j], high[j])
@@ -132,6 +134,18 @@ def _choose(
         gain = _cost(calm, (0.0, 0.0), working, table) - _cost(calm, chosen, working, table)
         needed = least_gain * KEPT_GAIN if widths[j] else least_gain + chance
         origins[j], widths[j] = chosen if gain > needed else (0.0, 0.0)
+
+
+@subroutine
+def _is_bell(values: np.ndarray) -> bool:
+    """Whether the skewness and the excess kurtosis are too small for any curve to be worth trying."""
+    n, mean, second, third, fourth = len(values), 0.0, 0.0, 0.0, 0.0
+    for value in values:
+        mean += value / n
+    for value in values:
+        z = (value - mean) / (values[n - 1] - values[0])
+        second, third, fourth = second + z**2 / n, third + z**3 / n, fourth + z**4 / n
+    return abs(third) < BELL_MOMENTS * second**1.5 and fourth < (3 + 2 * BELL_MOMENTS) * second**2
 
 
 @subroutine
