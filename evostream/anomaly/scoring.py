@@ -85,7 +85,7 @@ def surprise(x: np.ndarray, trust: Trust) -> tuple[float, float]:
             total, product = total + math.log(product), 1.0
     chance = CHANCE_SURPRISE * (FEW_FEATURES / max(known, 1)) ** 2
     breadth = (total + math.log(product) + chance) / (USUAL_SURPRISE * known + chance)
-    return breadth, 1 + 1 / (1 / largest + 1 / LARGEST_TAIL) / WIDE
+    return breadth, 1 + 1 / (1 / largest + 1 / LARGEST_TAIL) / min(max(len(x), 1), WIDE)
 
 
 @subroutine

@@ -76,7 +76,7 @@ def remoteness(state, x, constants):
     close = max(close, min(np.sqrt(by_components * by_cells), close * penalty))
     tail = np.nanmax(((x - trust.middle) * trust.inverse_spread) ** 2)
     tail = max(tail, (np.nanmax((x - trust.edge) * trust.inverse_margin).clip(0) * constants.SHORT_TAIL) ** 2)
-    tail = 1 + tail / (1 + tail / constants.LARGEST_TAIL) / constants.WIDE
+    tail = 1 + tail / (1 + tail / constants.LARGEST_TAIL) / min(len(x), constants.WIDE)
     surprise = np.nansum(np.log1p(((x - trust.raw_mean) * trust.raw_inverse_deviation) ** 2))
     usual = constants.USUAL_SURPRISE * (d - unseen)
     chance = constants.CHANCE_SURPRISE * (constants.FEW_FEATURES / (d - unseen)) ** 2
