@@ -16,7 +16,7 @@ from evostream.packing import SCRATCH, Axes, Packed
 # The distance to a verdict says nothing below this much for each coordinate.
 VERDICT_WIDTH = 0.1
 # A verdict's odds go by the eighth power of how much nearer it is than the normal mass, in squared distance.
-# A float32 holds that up to this ratio.
+# A float32 holds that between this ratio and its reciprocal.
 LARGEST_RATIO = 1e4
 # To raise an alarm, and not only a rank, a confirmed row must be this many times nearer.
 ALARM_RATIO = 2.5
@@ -107,6 +107,7 @@ def weigh_verdicts(
     neighbours. `unit` scales squared distances in the metric.
     """
     distances, z, votes = verdicts.distances, summary.whitened, verdicts.votes
+    rows = verdicts.whitened  # read once, or the loop below would not vectorise
     width = np.float32(VERDICT_WIDTH * len(z) * unit)
     for each in range(len(distances)):
         distances[each] = width
@@ -116,20 +117,23 @@ def weigh_verdicts(
         square = float(along - summary.whitened_means[j, summary.nearest]) ** 2
         plain, weighted = plain + square, weighted + relevance * square
         for each in range(len(distances)):
-            gap = verdicts.whitened[j, each] - along
+            gap = rows[j, each] - along
             distances[each] += relevance * gap * gap
     # What counts for less on the way to a verdict does so on the way to the normal mass too.
     stretch = min(1.0, weighted / plain)
     reach = np.float32(min(stretch * to_normal * unit + float(width), 1e37))
     confirmed, cleared, closest = np.float32(1), np.float32(1), np.float32(0)
+    most, zero = np.float32(LARGEST_RATIO), np.float32(0)
     for each in range(len(distances)):
-        ratio, vote = reach / distances[each], np.float32(votes[each])
-        ratio = ratio if ratio < np.float32(LARGEST_RATIO) else np.float32(LARGEST_RATIO)
+        ratio = reach / distances[each]
+        ratio = max(ratio if ratio < most else most, np.float32(1) / most)
         odds = ratio * ratio
-        odds = odds * odds * (odds * odds)
-        confirmed += odds * vote if vote > 0 else np.float32(0)
-        cleared -= odds * vote if vote < 0 else np.float32(0)
-        closest += odds if vote < 0 else np.float32(0)
+        distances[each] = odds * odds * (odds * odds)
+    for each in range(len(distances)):
+        odds, vote = distances[each], np.float32(votes[each])
+        confirmed += odds * max(vote, zero)
+        cleared -= odds * min(vote, zero)
+        closest += odds * np.float32(vote < zero)
     raising, lowering = min(float(confirmed), 1e38) - 1, min(float(cleared), 1e38) - 1
     down, to_cleared = 1 + lowering / (1 + raising), float(reach) / stretch / unit / float(closest) ** 0.125
     return (

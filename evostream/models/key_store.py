@@ -14,6 +14,8 @@ import numba
 # Kernels run side by side, but the Python around them takes turns. With fewer rows than this for each key,
 # or in all, threads would lose more time in handing over than they gain.
 THREADED_ROWS_A_KEY, THREADED_ROWS = 32, 2048
+# So would they until a key has had this many rows, as a young model's time is mostly passes, in Python.
+THREADED_AGE = 2000
 
 
 class Call(NamedTuple):
@@ -71,6 +73,7 @@ class KeyStore:
         """Make the calls, on all cores if that pays. `changes` is false if they only read the models."""
         n_rows = sum(call.n_rows for call in calls.values())
         is_large = n_rows >= max(THREADED_ROWS, THREADED_ROWS_A_KEY * len(calls))
+        is_large &= self.n_samples + n_rows >= THREADED_AGE * len(calls)
         return self.run_in_threads(calls, numba.config.NUMBA_NUM_THREADS if is_large else 1, receive)
 
     def run_in_threads(

@@ -130,6 +130,7 @@ def test_keys_that_come_and_go_all_get_a_model():
 
 def test_threads_give_the_answers_of_one(monkeypatch):
     (X, keys), found = stream(4000, "uvwxyz"), []
+    monkeypatch.setattr("evostream.models.key_store.THREADED_AGE", 0)
     for n_threads in (1, 4):
         monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", n_threads)
         fleet = PerKey(detector(), by="host")
