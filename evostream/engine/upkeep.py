@@ -107,7 +107,7 @@ def caught_up(state: State) -> Cells:
 
 def _caught_up(state: State, cells: Cells, tracks: Tracks, coordinates: Coordinates) -> Cells:
     """The step moves the cells of a moving cluster in their coordinates alone. Here their other moments
-    follow, and all are held within the range that the stream has shown.
+    follow, and they are held within the bounds that the stream has shown.
     """
     if not np.count_nonzero(tracks.motion == MOVING):
         return cells
@@ -118,8 +118,11 @@ def _caught_up(state: State, cells: Cells, tracks: Tracks, coordinates: Coordina
         if cells.is_wide
         else own.mean
     )
-    inside = mean.clip(skew.to_working(state.marginals.low), skew.to_working(state.marginals.high))
-    mean = np.where(own.observed > 0, inside, mean)
+    marginals = state.marginals
+    inside = mean.clip(skew.to_working(marginals.low), skew.to_working(marginals.high))
+    # Where a feature merely thins out, its tail is left alone, or it would pile up as a cluster at the edge.
+    is_bounded = ((marginals.sample == marginals.low) | (marginals.sample == marginals.high)).sum(axis=0) > 1
+    mean = np.where((own.observed > 0) & (is_bounded | (skew.width > 0) | cells.is_wide), inside, mean)
     if cells.is_wide:
         cells = cells._replace(wide_mean=mean)
     else:

@@ -194,3 +194,12 @@ def test_clusters_that_pass_close_by_keep_their_ids():
     rows = rng.normal(np.column_stack([truth * np.linspace(-15, 15, n), truth * 3.3]))
     labels = MultivariateGaussianAnomaly().process_many(rows).cluster
     assert same_partition(np.r_[labels[1000:2000], labels[-1000:]], np.r_[truth[1000:2000], truth[-1000:]])
+
+
+@pytest.mark.parametrize("seed", range(4, 8))
+def test_a_cluster_that_divides_at_the_edge_of_the_stream_leaves_no_sliver(seed):
+    rng, n = np.random.default_rng(seed), 32_000
+    truth, way = rng.integers(4, size=n), np.clip((np.arange(n) - 16_000) / 6000, 0, 1)
+    centres = np.array([[0, 0], [10, 14], [20, 2], [20, 2.0]])[truth]
+    centres[:, 1] += np.array([0, 0, -5, 6])[truth] * way
+    assert len(clusterer_on(centres + rng.normal(size=(n, 2))).clusters) == 4
