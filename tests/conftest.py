@@ -1,11 +1,16 @@
 import gc
 import os
+import signal
 
 from hypothesis import HealthCheck, settings
 
 # The matrices are small, so threads only get in each other's way. Child processes inherit this too.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "Agg")
+
+# Under nohup, child processes would inherit that hang-ups are ignored, and the tests that send one would hang.
+if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 # The same examples on every run. The first may have to wait for the kernels to compile.
 settings.register_profile(

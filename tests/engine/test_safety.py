@@ -134,7 +134,7 @@ def test_no_state_can_be_made_whose_parts_disagree():
         if field.axes.within:
             spoiled += [values[path] + 1000, values[path] - 1000]
         if field.kind is np.ndarray and not path.startswith("tree."):  # which no kernel reads
-            spoiled += [values[path].astype(np.float16), values[path][None]]
+            spoiled += [np.zeros_like(values[path], np.float16), values[path][None]]
             spoiled += [
                 np.delete(values[path], 0, axis)
                 for axis in range(values[path].ndim)
