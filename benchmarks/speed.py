@@ -53,6 +53,7 @@ PAIRS = (
     ("`learn_many`", "scikit-learn Birch"),
     ("`learn_many`", "Betula, its summary alone"),
 )
+TREES = functools.partial(anomaly.HalfSpaceTrees, seed=0)
 FIRST_USE = """
 from evostream import EvolvingGaussianClusterer
 model = EvolvingGaussianClusterer()
@@ -102,7 +103,6 @@ def peers():
         samples, boxed = as_dicts(X), as_dicts(in_unit_box(X)[:PEER_ROWS])
         kmeans = functools.partial(cluster.KMeans, CLUSTERS, seed=0)
         dbstream = functools.partial(cluster.DBSTREAM, radius, fading_factor=0.001, cleanup_interval=100)
-        trees = functools.partial(anomaly.HalfSpaceTrees, seed=0)
         birch = functools.partial(Birch, threshold=radius, n_clusters=None, compute_labels=False)
         betula = functools.partial(Betula, CLUSTERS, feature="full", max_leaves=256)
         times = microseconds({
@@ -110,7 +110,7 @@ def peers():
             "River KMeans": (one_at_a_time, kmeans, samples[:PEER_ROWS]),
             "River DBSTREAM": (one_at_a_time, dbstream, samples[:DBSTREAM_ROWS]),
             "score and learn": (one_at_a_time, MultivariateGaussianAnomaly, samples),
-            "River HalfSpaceTrees": (one_at_a_time, trees, boxed),
+            "River HalfSpaceTrees": (one_at_a_time, TREES, boxed),
             "`learn_many`": (in_batches, EvolvingGaussianClusterer, X),
             "scikit-learn Birch": (in_batches, birch, X[:PEER_ROWS]),
             "Betula, its summary alone": (in_batches, betula, X),
@@ -136,7 +136,7 @@ def real(folder):
         if name.startswith(SCORED):
             make, peer, known = (
                 MultivariateGaussianAnomaly,
-                functools.partial(anomaly.HalfSpaceTrees, seed=0),
+                TREES,
                 in_unit_box(X),
             )
         else:
@@ -152,10 +152,9 @@ def real(folder):
     for name in MONITORED:
         with np.load(folder / f"{name}.npz") as arrays:
             X, t = arrays["X"].astype(float), arrays["t"]
-        trees = functools.partial(anomaly.HalfSpaceTrees, seed=0)
         runs = {
             "ours": (functools.partial(Monitor.process_many, t=t), Monitor, X),
-            "theirs": (one_at_a_time, trees, as_dicts(in_unit_box(X)[:REAL_PEER_ROWS])),
+            "theirs": (one_at_a_time, TREES, as_dicts(in_unit_box(X)[:REAL_PEER_ROWS])),
         }
         ours, theirs = microseconds(runs).values()
         figures = f"{ours:.1f}", "HalfSpaceTrees", f"{theirs:.1f}", f"{theirs / ours:.1f}×", "", ""
@@ -165,10 +164,10 @@ def real(folder):
 def young():
     print_header("first rows of 8 features", "µs a row", "HalfSpaceTrees, µs", "ratio", "kB in memory")
     for n in YOUNG_ROWS:
-        X, trees = stream(8, n), functools.partial(anomaly.HalfSpaceTrees, seed=0)
+        X = stream(8, n)
         runs = {
             "ours": (one_at_a_time, MultivariateGaussianAnomaly, as_dicts(X)),
-            "theirs": (one_at_a_time, trees, as_dicts(in_unit_box(X))),
+            "theirs": (one_at_a_time, TREES, as_dicts(in_unit_box(X))),
         }
         ours, theirs = microseconds(runs).values()
         tracemalloc.start()

@@ -149,13 +149,14 @@ def adopt_strays(
     for cell in range(len(labels)):
         top = -math.inf
         for part in range(len(clusters) if labels[cell] == NONE else 0):
+            if clusters[part] == NONE:
+                continue
             distance = _distance(places[cell], means[part], precisions[part], gap)
             distance += _dot(precisions[part], scatters[cell]) / weights[cell]
-            if clusters[part] != NONE and log_peaks[part] - distance / 2 > top:
-                top, labels[cell] = (
-                    log_peaks[part] - distance / 2,
-                    clusters[part] if distance < gate else NONE,
-                )
+            fit = log_peaks[part] - distance / 2
+            if fit > top:
+                top = fit
+                labels[cell] = clusters[part] if distance < gate else NONE
 
 
 @subroutine

@@ -31,8 +31,6 @@ def is_background(mixture: Mixture) -> np.ndarray:
     is_sparse = levels < _median(levels, mixture.weights) - CONTRAST
     while is_sparse.any():
         is_widest, is_noise = _widest_background(mixture, levels, is_sparse)
-        if not is_widest.any():
-            break
         is_found, is_sparse = is_found | is_noise, is_sparse & ~is_widest & ~is_noise
     return is_found
 
@@ -47,7 +45,7 @@ def _widest_background(
     weights, d = mixture.weights, mixture.n_varying
     # The level of a light one is mostly chance, so it must stand out by more to be left out at the end.
     sure_levels = np.where(is_sparse, levels - CONTRAST * FEWEST_SAMPLES / weights, np.inf)
-    while is_sparse.any():
+    while True:  # the sparsest never leaves
         scatters = mixture.covariances[is_sparse] * weights[is_sparse, None, None]
         everyone = np.zeros(len(scatters), np.int64)
         weight, mean, scatter = pool(weights[is_sparse], mixture.means[is_sparse], scatters, everyone, 1)
@@ -61,7 +59,6 @@ def _widest_background(
             inside = weights @ (is_inside & (levels > highest + CONTRAST / 2))
             return is_sparse, (sure_levels <= highest) & (inside > INSIDE_SHARE * weights.sum())
         is_sparse = is_sparse & ~stands_out
-    return is_sparse, is_sparse
 
 
 @kernel

@@ -13,6 +13,7 @@ from evostream.cluster.density import Components
 from evostream.cluster.hierarchy import Hierarchy, build_hierarchy
 from evostream.cluster.mixture import Mixture, pool_groups
 from evostream.compiling import allocating_kernel
+from evostream.core import neighbours
 from evostream.core.cells import Cells
 from evostream.core.metric import WhitenedCells
 from evostream.core.summary import gates_for
@@ -76,29 +77,24 @@ def _count(hierarchy: Hierarchy, n_followed: int) -> int:
 
 def _incumbent(cells: Cells, whitened: WhitenedCells) -> np.ndarray | None:
     """The last pass's components. A novel cell joins its nearest if it is near a cluster, or stays alone."""
-    groups = _placed(cells.component, cells.cluster, whitened.distances)
-    return groups if len(groups) else None
+    first_free = cells.component.max(initial=NONE) + 1
+    if not first_free:
+        return None
+    return neighbours.compact(_placed(cells.component, cells.cluster, whitened.distances, first_free))
 
 
 @allocating_kernel
-def _placed(components: np.ndarray, clusters: np.ndarray, distances: np.ndarray) -> np.ndarray:
-    """Numbered from 0 with none left out. Empty if no cell has a component."""
-    c, k, count = len(components), 0, 0
-    for component in components:
-        k = max(k, component + 1)
-    groups, numbers = np.empty(c if k else 0, np.int64), np.zeros(k, np.int64)
-    for component in components:
-        if component != NONE:
-            numbers[component] = 1
-    for component in range(k):
-        numbers[component], count = count, count + numbers[component]
-    for cell in range(len(groups)):
+def _placed(
+    components: np.ndarray, clusters: np.ndarray, distances: np.ndarray, first_free: int
+) -> np.ndarray:
+    """Each cell's component. Those that stay alone get numbers from `first_free` on."""
+    c, groups = len(components), np.empty(len(components), np.int64)
+    for cell in range(c):
         component, least = components[cell], math.inf
         for other in range(c if component == NONE and clusters[cell] != NONE else 0):
             if components[other] != NONE and distances[cell, other] < least:
                 component, least = components[other], distances[cell, other]
-        groups[cell] = count if component == NONE else numbers[component]
-        count += component == NONE
+        groups[cell] = first_free + cell if component == NONE else component
     return groups
 
 

@@ -43,6 +43,10 @@ class Marginals(NamedTuple):
         values.sort()
         return values
 
+    def chosen_skew(self, skew: Skew, is_wide: bool) -> Skew:
+        """The scales that suit the sample, where `skew` are those in use."""
+        return skew.chosen_for(self.ordered(), self.low, self.high, self.step, is_wide)
+
     def with_features(self, d: int, zeros: int) -> Marginals:
         """`zeros` is the number of samples so far that count as having had 0 for the new features."""
         old, wider = len(self.last), widened(self, features=d)

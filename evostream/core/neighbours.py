@@ -73,13 +73,9 @@ def pairs_of(near: np.ndarray, families: np.ndarray) -> Pairs:
     return first[:count], second[:count]
 
 
-def renumbering(is_used: np.ndarray) -> np.ndarray:
-    """New numbers from 0 for the labels in use, in their order, and -1 for the rest."""
-    return is_used.cumsum() * is_used - 1
-
-
 def compact(labels: np.ndarray) -> np.ndarray:
-    return renumbering(np.bincount(labels) > 0)[labels]
+    """With new numbers from 0 for the labels in use, in their order."""
+    return ((np.bincount(labels) > 0).cumsum() - 1)[labels]
 
 
 @subroutine

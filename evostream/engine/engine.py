@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 import warnings
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -185,7 +186,7 @@ class Engine:
         )
         return dict(zip(state.tracks.id.tolist(), (shares / shares.sum()).tolist(), strict=True))
 
-    def distances(self) -> dict[int, float]:
+    def distances(self) -> dict[Hashable, float]:
         """Of the sample last predicted, from each cluster's nearest component.
 
         A missing feature adds the 1 that is usual to the square.

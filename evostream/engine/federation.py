@@ -58,9 +58,7 @@ def merged(sites: Sequence[Engine], slots: Sequence[np.ndarray], d: int, by_stam
     skew = Skew.linear(d)
     if settings.learns_skew:
         skew.origin[slots[0]], skew.width[slots[0]] = sites[0].state.skew
-        skew = skew.chosen_for(
-            marginals.ordered(), marginals.low, marginals.high, marginals.step, state.form == SUBSPACE
-        )
+        skew = marginals.chosen_skew(skew, state.form == SUBSPACE)
     state = with_skew(state, skew).replace(
         marginals=marginals, vocabulary=state.vocabulary._replace(code=codes)
     )

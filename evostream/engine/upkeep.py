@@ -90,10 +90,7 @@ def maintained(state: State, settings: Settings) -> tuple[State, list[Event]]:
         cells = movement.forget(cells, tracks, now)
     skew = state.skew
     if settings.learns_skew and state.schedule.is_rescaling_due(now):
-        marginals = state.marginals
-        skew = skew.chosen_for(
-            marginals.ordered(), marginals.low, marginals.high, marginals.step, cells.is_wide
-        )
+        skew = state.marginals.chosen_skew(skew, cells.is_wide)
     return after_pass(state, cells, tracks, settings, events, skew)
 
 

@@ -50,11 +50,6 @@ def apply(matrix: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return vectors * matrix if is_diagonal(matrix) else vectors @ matrix.T
 
 
-def apply_each(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    """Each matrix times its own vector."""
-    return matrices[..., 0, :] * vectors if is_diagonal(matrices) else (matrices @ vectors[..., None])[..., 0]
-
-
 def product(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return first * second if is_diagonal(second) else first @ second
 

@@ -175,7 +175,7 @@ class EvolvingGaussianClusterer(base.Clusterer, base.Transformer):
         It is the Mahalanobis distance from the cluster's nearest component. So a clusterer can come before
         another model in a River pipeline.
         """
-        return dict(self._learner.distances(x).items())
+        return self._learner.distances(x)
 
     def describe(self) -> list[dict[str, Any]]:
         """A row for each cluster, the heaviest first, as a list that pandas and Polars take for a table.

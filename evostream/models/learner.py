@@ -146,7 +146,7 @@ class Learner:
         with self.lock:
             return self.engine.probabilities(self.row(x))
 
-    def distances(self, x: Sample) -> dict[int, float]:
+    def distances(self, x: Sample) -> dict[Hashable, float]:
         with self.lock:
             self.answer(x, PREDICT | ABSTAIN)
             return self.engine.distances()

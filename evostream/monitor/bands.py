@@ -34,7 +34,7 @@ from evostream.monitor.state import (
 SHORT_ROWS, LONG_ROWS = 4.0, 16.0
 # A block has at least LONG_ROWS rows, and grows to this time, so that the blocks span several days.
 BLOCK_TIME = 2 * HOUR
-# Fewer blocks than this make no band. It is twice as wide then, and narrows with each further block.
+# Fewer blocks than this make no band. It is nearly twice as wide then, and narrows with each further block.
 FIRST_BLOCKS = 4
 # A limit starts from this share of the blocks, those with the highest peaks. The same share of those is
 # left out in turn, so that a fault which has come a few times raises no limit.
@@ -49,6 +49,8 @@ UNSEEN_WAVE, UNSEEN_SWINGS = 0.7, 3.0
 NARROWEST = 0.4
 # A fall by this share of a metric's size is a fault, however widely it swings.
 CLEAR_FALL = 0.33
+# Bursts and past episodes fade over this many blocks, so that they outlast the peaks and span a week.
+MEMORY_BLOCKS = 3 * BLOCKS
 # Zero is usual for a metric that has been about zero in this share of its rows, or has come within the
 # second share of its mean.
 OFTEN_ZERO, NEAR_ZERO = 0.005, 0.03
@@ -164,8 +166,8 @@ def learn_peaks(m: Record, past: Record, elapsed: float, is_calm: bool, may_be_b
         for side in range(2):
             past.peaks[k, side, m.n_blocks % BLOCKS], m.peak[k, side] = halved(m.peak[k, side]), 0.0
     if m.status == CALM:
-        _note_bursts(m, 1 - 1 / min(max(m.n_blocks, m.age / BLOCK_TIME) + 2, 3 * BLOCKS))
-    m.recurrences *= 1 - 1 / (3 * BLOCKS)
+        _note_bursts(m, 1 - 1 / min(max(m.n_blocks, m.age / BLOCK_TIME) + 2, MEMORY_BLOCKS))
+    m.recurrences *= 1 - 1 / MEMORY_BLOCKS
     m.n_blocks += 1
     m.blocks_time += m.block_time
     m.block_rows = m.block_time = 0.0

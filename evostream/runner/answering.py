@@ -85,9 +85,8 @@ class Answerer:
         self._maintenance = maintenance
         self._needs_dates = isinstance(settings_of(model).get("half_life"), timedelta)
         wanted = {"reasons": explains or details, "expected": self._has_bands or details}
-        answers = [
-            name for name in model.answers if modes or name != "cluster" or "incident" not in model.answers
-        ]
+        unasked = "cluster" if "incident" in model.answers and not modes else None
+        answers = [name for name in model.answers if name != unasked]
         self._want = (*answers, *filter(wanted.get, wanted))
         self._declared = declared if "incident" in model.answers else None
 

@@ -252,7 +252,7 @@ def test_a_regular_job_stops(period, length, step):
 def test_a_growing_gauge_that_collapses_is_no_reset():
     X = 400 + np.random.default_rng(0).uniform(0.01, 0.05, N).cumsum()
     X[START:] -= X[START] / 2
-    ((opened, _, incident),) = incidents_in(X, after=14 * DAY)
+    ((opened, _, incident),) = incidents_in(X)
     assert opened == START and incident.rates == (0,) and incident.seen[0] < 0
 
 
